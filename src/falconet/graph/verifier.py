@@ -1,0 +1,97 @@
+"""The safety boundary: generated code has no bounds checks, so every graph passes here first."""
+
+import math
+
+import msgspec
+import numpy as np
+
+from falconet.errors import GraphError
+from falconet.graph.fixed_point import MAX_SUM, integer_bias
+from falconet.graph.graph import Graph, Node, channel_axis
+from falconet.graph.ops import Constant, Conv, Input, require
+
+MAX_LAYERS = 10_000
+MAX_RANK = 6
+MAX_TENSOR_VALUES = 2**28
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+def verify(graph: Graph) -> None:
+    """Raise GraphError unless every shape, attribute and weight is one that can be compiled."""
+    require(len(graph.nodes) <= MAX_LAYERS, f"the network has over {MAX_LAYERS:,} layers")
+    inputs = [index for index, node in enumerate(graph.nodes) if isinstance(node.op, Input)]
+    require(inputs == [0], "a network needs exactly one input, as its first layer")
+    require(graph.outputs, "the network has no output")
+    for name in graph.outputs + graph.auxiliary_outputs:
+        require(name in graph.shapes, f"no layer makes the output {name!r}")
+    for node in graph.nodes:
+        try:
+            _verify_size(graph, node)
+            _verify_attributes(msgspec.to_builtins(node.op))
+            _verify_weights(node)
+            _verify_quantization(graph, node)
+        except GraphError as error:
+            raise node.blame(error) from None
+
+
+def _verify_size(graph: Graph, node: Node) -> None:
+    shapes = [graph.shapes[node.name]]
+    if isinstance(node.op, Conv):
+        channels, height, width = graph.shapes[node.inputs[0]]
+        top, left, bottom, right = node.op.padding
+        shapes.append((channels, top + height + bottom, left + width + right))
+    for shape in shapes:
+        require(len(shape) <= MAX_RANK, f"{shape} has over {MAX_RANK} dimensions")
+        require(
+            math.prod(shape) <= MAX_TENSOR_VALUES, f"{shape} has over {MAX_TENSOR_VALUES:,} values"
+        )
+
+
+def _verify_attributes(value: object) -> None:
+    if isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            _verify_attributes(item)
+    elif isinstance(value, float):
+        require(
+            abs(value) <= _FLOAT32_MAX, f"has the attribute {value}, which is not a finite float32"
+        )
+
+
+def _verify_weights(node: Node) -> None:
+    for role, values in node.weights.items():
+        expected = np.dtype(np.int8 if role == "weight" and node.is_integer else np.float32)
+        require(values.dtype == expected, f"its {role} is {values.dtype}, not {expected}")
+        require(values.size, f"its {role} is empty")
+        require(
+            np.isfinite([values.min(), values.max()]).all(), f"its {role} holds NaN or infinity"
+        )
+    if "variance" in node.weights:
+        require(node.weights["variance"].min() >= 0, "its variance is negative")
+
+
+def _verify_quantization(graph: Graph, node: Node) -> None:
+    if (stored := node.quantization) is not None:
+        shape = graph.shapes[node.name]
+        each = (shape[channel_axis(shape)],)
+        require(not isinstance(node.op, Constant), "a constant cannot be quantised")
+        require(
+            stored.scale.shape == stored.zero_point.shape == each
+            and stored.scale.dtype == np.float32
+            and stored.zero_point.dtype == np.uint8,
+            f"needs {each[0]} float32 scales and uint8 zero points",
+        )
+        require(
+            ((stored.scale >= 1e-30) & (stored.scale <= 1e30)).all(),
+            "has a scale outside 1e-30 to 1e30",
+        )
+    if node.is_integer:
+        weight, scale = node.weights["weight"], node.weights["scale"]
+        require(
+            graph[node.inputs[0]].quantization is not None, "has int8 weights but a float input"
+        )
+        require(weight.min() >= -127, "has a weight of -128, but int8 weights run from -127 to 127")
+        require(scale.min() >= 1e-30, "has a weight scale below 1e-30")
+        reach = 255.0 * np.abs(weight).reshape(len(weight), -1).sum(axis=1, dtype=np.int64)
+        require(
+            (reach + np.abs(integer_bias(node)) <= MAX_SUM).all(), "its sums could overflow 32 bits"
+        )
