@@ -1,0 +1,1 @@
+"""Pictures in and answers out: finding and reading images, result types, drawing."""

@@ -1,0 +1,158 @@
+"""Any picture that a user brings, as upright, opaque 8-bit pixels."""
+
+import io
+import os
+from contextlib import ExitStack
+from typing import IO, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from falconet.errors import FalconetError, MissingExtraError
+
+Pixels: TypeAlias = NDArray[np.uint8]
+ImageLike: TypeAlias = (
+    str | os.PathLike[str] | bytes | bytearray | memoryview | Image.Image | Pixels
+)
+
+MAX_PIXELS = 250_000_000
+
+# Pillow knows more, but some of those start other programs. Common ones come first, because the
+# first uncommon one imports every plugin.
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "JPEG2000", "AVIF")
+_HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+class ImageError(FalconetError, ValueError):
+    """A picture that cannot be found or read."""
+
+
+def read_pixels(image: ImageLike) -> Pixels:
+    """HxW grey or HxWx3 colour pixels, with any strides. An opaque array is not copied.
+
+    EXIF orientation is applied, and transparent parts are laid on white, as a viewer shows them.
+    """
+    if isinstance(image, np.ndarray):
+        return _opaque(_checked(image))
+    if not isinstance(image, str | os.PathLike | bytes | bytearray | memoryview | Image.Image):
+        raise ImageError(
+            "expected a path, encoded bytes, a PIL image or a uint8 array, "
+            f"but got {type(image).__name__}"
+        )
+    try:
+        return _opaque(_decode(image))
+    except MissingExtraError as error:
+        raise MissingExtraError(f"{_describe(image)}: {error.feature}", error.extra) from None
+    except Exception as error:  # Pillow's decoders report damage with many types of exception.
+        reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        raise ImageError(f"{_describe(image)}: {' '.join(reason.split())}") from error
+
+
+def source_name(image: object) -> str | None:
+    """The path of a picture that was given as one."""
+    return os.fspath(image) if isinstance(image, str | os.PathLike) else None
+
+
+def _describe(image: object) -> str:
+    return source_name(image) or getattr(image, "filename", None) or "the image"
+
+
+def _checked(array: Pixels) -> Pixels:
+    if array.dtype != np.uint8 or array.ndim < 2 or array.shape[2:] not in ((), (3,), (4,)):
+        raise ImageError(
+            "expected a uint8 array of HxW grey, HxWx3 RGB or HxWx4 RGBA pixels, "
+            f"but got {array.dtype} of shape {array.shape}"
+        )
+    _check_size(array.shape[1], array.shape[0])
+    return array
+
+
+def _check_size(width: int, height: int) -> None:
+    if not 0 < width * height <= MAX_PIXELS:
+        raise ImageError(f"expected 1 to {MAX_PIXELS:,} pixels, but got {width}x{height}")
+
+
+def _decode(image: str | os.PathLike[str] | bytes | bytearray | memoryview | Image.Image) -> Pixels:
+    if isinstance(image, Image.Image):
+        return _as_array(image)
+    with ExitStack() as stack:
+        if isinstance(image, str | os.PathLike):
+            file: IO[bytes] = stack.enter_context(open(image, "rb"))  # noqa: PTH123
+            if not file.seekable():
+                file = io.BytesIO(file.read())
+        else:
+            file = io.BytesIO(image)
+        return _as_array(_open(file))
+
+
+def _open(file: IO[bytes]) -> Image.Image:
+    try:
+        return Image.open(file, formats=_FORMATS)
+    except UnidentifiedImageError:
+        file.seek(0)
+        header = file.read(12)
+    if header[4:8] != b"ftyp" or header[8:] not in _HEIF_BRANDS:
+        raise ImageError("not an image, or a damaged one" if header else "the file is empty")
+    try:
+        from pillow_heif import HeifImageFile
+    except ImportError:
+        raise MissingExtraError("reading HEIC", "heic") from None
+    file.seek(0)
+    image: Image.Image = HeifImageFile(file)
+    return image
+
+
+def _as_array(image: Image.Image) -> Pixels:
+    _check_size(*image.size)
+    image.load()  # Before the orientation is read: some decoders apply it and clear the tag.
+    turn = _turn_upright(image)
+    if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
+        image = _from_16_bit_grey(image)
+    elif image.mode in ("I", "F"):
+        raise ImageError("32-bit pixels have no fixed white level; convert them to 8 or 16 bits")
+    if image.has_transparency_data:
+        mode = "RGBA"
+    else:
+        mode = "L" if image.mode in ("1", "L") else "RGB"
+    if image.mode != mode:
+        image = image.convert(mode)
+    return np.asarray(image if turn is None else image.transpose(turn))
+
+
+def _turn_upright(image: Image.Image) -> Image.Transpose | None:
+    try:
+        return _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # Damaged metadata does not spoil the picture.
+        return None
+
+
+def _from_16_bit_grey(image: Image.Image) -> Image.Image:
+    """Keep the high byte, as the decoders do for 16-bit colour. Pillow's `convert` would clip."""
+    levels = np.asarray(image)
+    grey = Image.fromarray((levels >> 8).astype(np.uint8))
+    if "transparency" in image.info:
+        grey.putalpha(Image.fromarray(levels != image.info["transparency"]))
+    return grey
+
+
+def _opaque(pixels: Pixels) -> Pixels:
+    if pixels.shape[2:] != (4,):
+        return pixels
+    alpha = pixels[..., 3]
+    # Alpha that is zero throughout is padding, as in many screen and camera buffers.
+    if alpha.min() == 255 or alpha.max() == 0:
+        return pixels[..., :3]
+    picture = Image.fromarray(pixels)
+    page = Image.new("RGB", picture.size, "white")
+    page.paste(picture, mask=picture)
+    return np.asarray(page)

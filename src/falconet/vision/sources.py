@@ -1,0 +1,94 @@
+"""Which image files a user means by a file name, a folder or a glob."""
+
+import glob
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from falconet.vision.images import ImageError
+
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".avif", ".heic", ".heif", ".hif"),
+    *(".bmp", ".gif", ".tif", ".tiff", ".jp2", ".ppm", ".pgm", ".pbm", ".pnm"),
+)
+# Folders of thumbnails and metadata that archivers and file servers leave among photos.
+_LITTER = ("__MACOSX", "@eaDir", "__pycache__")
+
+
+def find_images(source: str | os.PathLike[str]) -> list[Path]:
+    """A file as it is, or the images that a folder or a glob holds, in name order.
+
+    A name that exists is never read as a glob. Finding nothing is an error.
+    """
+    name = os.fspath(source)
+    if not name:
+        raise ImageError("expected a file, a folder or a glob, but got an empty name")
+    path = Path(name if os.path.lexists(name) else os.path.expanduser(name))  # noqa: PTH111
+    if path.is_dir():
+        images, problem = images_under(path), "no images in this folder"
+    elif os.path.lexists(path):
+        return [path]
+    elif glob.escape(name) != name:
+        images, problem = _matching(path), "no such file, and no image matches it as a glob"
+    elif "://" in name:
+        raise ImageError("addresses are not read: download the image and give its path")
+    else:
+        images, problem = [], "no such file or folder"
+    if not images:
+        raise ImageError(f"{name}: {problem}")
+    return images
+
+
+def images_under(folder: Path) -> list[Path]:
+    """The images at any depth, in name order, without hidden files and stray non-images."""
+    return list(_walk(folder, frozenset()))
+
+
+def subfolders(folder: Path) -> list[Path]:
+    """The folders directly inside one, in name order, without hidden ones."""
+    return [folder / entry.name for entry in _visible_entries(folder) if entry.is_dir()]
+
+
+def _visible_entries(folder: Path) -> list[os.DirEntry[str]]:
+    with os.scandir(folder) as entries:
+        visible = [entry for entry in entries if _is_visible(entry.name)]
+    return sorted(visible, key=lambda entry: entry.name)
+
+
+def _is_visible(name: str) -> bool:
+    return not name.startswith(".") and name not in _LITTER
+
+
+def _is_image_name(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
+    real = folder.resolve()
+    if real in ancestors:  # A link back up the tree.
+        return
+    try:
+        entries = _visible_entries(folder)
+    except PermissionError:
+        yield folder  # Reading it fails in turn, which names it and spares the other images.
+        return
+    for entry in entries:
+        if entry.is_dir():
+            yield from _walk(folder / entry.name, ancestors | {real})
+        elif _is_image_name(entry.name) and (entry.is_file() or entry.is_symlink()):
+            yield folder / entry.name
+
+
+def _matching(pattern: Path) -> list[Path]:
+    # The folders that exist are literal, so that "trip [2024]/*.jpg" works.
+    root = next(parent for parent in pattern.parents if parent.is_dir())
+    names = glob.glob(str(pattern.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
+    images: list[Path] = []
+    for match in sorted(map(Path, names)):
+        if any(part in _LITTER for part in match.parts):
+            continue
+        if (root / match).is_dir():
+            images += images_under(root / match)
+        elif _is_image_name(match.name):
+            images.append(root / match)
+    return list(dict.fromkeys(images))
