@@ -1,0 +1,107 @@
+"""Falconet: small vision models that run as native code on an edge CPU.
+
+    model = falconet.load("mobilenet_v2", precision="int8")
+    print(model("cat.jpg").label[0])
+
+Each name is imported when it is first used, so that no command pays for another's libraries.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from falconet.api.bench import Benchmark, bench
+    from falconet.api.convert import convert
+    from falconet.api.evaluate import Evaluation, evaluate
+    from falconet.api.inspect import inspect
+    from falconet.api.load import load
+    from falconet.api.models import models
+    from falconet.api.predict import predict
+    from falconet.api.quantize import quantize
+    from falconet.errors import FalconetError, GraphError, MissingExtraError
+    from falconet.graph import (
+        HARD_SIGMOID,
+        HARD_SWISH,
+        RELU,
+        RELU6,
+        SIGMOID,
+        SILU,
+        Activation,
+        Builder,
+        Graph,
+        ModelSpec,
+        Preprocessing,
+        Tensor,
+    )
+    from falconet.runtime.model import Model
+    from falconet.vision.drawing import draw
+    from falconet.vision.images import ImageError
+    from falconet.vision.results import Classification
+
+    __version__: str
+
+_EXPORTS = {
+    "api.bench": ("Benchmark", "bench"),
+    "api.convert": ("convert",),
+    "api.evaluate": ("Evaluation", "evaluate"),
+    "api.inspect": ("inspect",),
+    "api.load": ("load",),
+    "api.models": ("models",),
+    "api.predict": ("predict",),
+    "api.quantize": ("quantize",),
+    "errors": ("FalconetError", "GraphError", "MissingExtraError"),
+    "graph": ("Activation", "Builder", "Graph", "ModelSpec", "Preprocessing", "Tensor"),
+    "graph.activations": ("HARD_SIGMOID", "HARD_SWISH", "RELU", "RELU6", "SIGMOID", "SILU"),
+    "runtime.model": ("Model",),
+    "vision.drawing": ("draw",),
+    "vision.images": ("ImageError",),
+    "vision.results": ("Classification",),
+}
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
+
+__all__ = [
+    "HARD_SIGMOID",
+    "HARD_SWISH",
+    "RELU",
+    "RELU6",
+    "SIGMOID",
+    "SILU",
+    "Activation",
+    "Benchmark",
+    "Builder",
+    "Classification",
+    "Evaluation",
+    "FalconetError",
+    "Graph",
+    "GraphError",
+    "ImageError",
+    "MissingExtraError",
+    "Model",
+    "ModelSpec",
+    "Preprocessing",
+    "Tensor",
+    "bench",
+    "convert",
+    "draw",
+    "evaluate",
+    "inspect",
+    "load",
+    "models",
+    "predict",
+    "quantize",
+]
+
+
+def __getattr__(name: str) -> object:
+    if name == "__version__":
+        from importlib.metadata import version
+
+        return version(__name__)
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

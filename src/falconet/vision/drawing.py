@@ -1,12 +1,13 @@
 """An answer drawn on its picture."""
 
-import itertools
-import os
+import io
+from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image
 
-from falconet.storage import atomic_write
+from falconet.errors import FalconetError
 from falconet.vision.images import ImageLike, read_pixels
 from falconet.vision.results import Classification
 
@@ -17,9 +18,13 @@ _SHADE, _BAR, _TEXT = (0, 0, 0, 160), (20, 150, 110, 230), (255, 255, 255)
 
 def draw(image: ImageLike, result: Classification) -> Image.Image:
     """The upright picture with a bar for each of the best classes, as long as its confidence."""
+    from PIL import ImageDraw, ImageFont  # FreeType is slow to load, and most runs draw nothing.
+
     picture = Image.fromarray(read_pixels(image)).convert("RGB")
     if (zoom := _MIN_SIDE / max(picture.size)) > 1:
         picture = picture.resize((round(picture.width * zoom), round(picture.height * zoom)))
+    if not result:
+        return picture
     size = max(12, min(picture.size) // 28)
     font, margin, line_height = ImageFont.load_default(size), size // 2, size * 3 // 2
     answers = list(zip(result.label, result.confidence.tolist(), strict=True))[:_MAX_LINES]
@@ -34,13 +39,45 @@ def draw(image: ImageLike, result: Classification) -> Image.Image:
     return picture
 
 
-def save_drawing(picture: Image.Image, folder: Path, source: str | None) -> Path:
-    """Save under the source's name, numbered if that is taken: no file is ever replaced."""
-    name = Path(source or "image")
-    suffix = name.suffix if name.suffix.lower() in (".jpg", ".jpeg", ".png") else ".jpg"
-    stems = itertools.chain([name.stem], (f"{name.stem}-{n}" for n in itertools.count(2)))
-    paths = (folder / (stem + suffix) for stem in stems)
-    path = next(path for path in paths if not os.path.lexists(path))
-    with atomic_write(path) as draft:
-        picture.save(draft, quality=90, compress_level=1)
-    return path
+def encode_drawing(image: ImageLike, result: Classification) -> bytes:
+    """The drawing as the contents of the file that `DrawingFolder` will name."""
+    file = io.BytesIO()
+    if _suffix(result.source).lower() == ".png":
+        draw(image, result).save(file, "PNG", compress_level=1)
+    else:
+        draw(image, result).save(file, "JPEG", quality=90)
+    return file.getvalue()
+
+
+class DrawingFolder:
+    """Saves drawings under their sources' names, numbered where taken: no file is ever replaced."""
+
+    def __init__(self, folder: Path) -> None:
+        if folder.exists() and not folder.is_dir():
+            raise FalconetError(f"{folder} is a file, but drawings are saved in a folder")
+        self._folder = folder
+        self._tries: Counter[str] = Counter()
+
+    def save(self, drawing: bytes, source: str | None) -> Path:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        path = self._claim(Path(source or "image").stem, _suffix(source))
+        try:
+            path.write_bytes(drawing)
+        except BaseException:
+            path.unlink()
+            raise
+        return path
+
+    def _claim(self, stem: str, suffix: str) -> Path:
+        while True:
+            self._tries[stem + suffix] += 1
+            number = self._tries[stem + suffix]
+            path = self._folder / (stem + (f"-{number}" if number > 1 else "") + suffix)
+            with suppress(FileExistsError):
+                path.touch(exist_ok=False)
+                return path
+
+
+def _suffix(source: str | None) -> str:
+    suffix = Path(source or "").suffix
+    return suffix if suffix.lower() in (".jpg", ".jpeg", ".png") else ".jpg"

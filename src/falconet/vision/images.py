@@ -2,7 +2,7 @@
 
 import io
 import os
-from contextlib import ExitStack
+from dataclasses import dataclass
 from typing import IO, TypeAlias
 
 import numpy as np
@@ -12,9 +12,8 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from falconet.errors import FalconetError, MissingExtraError
 
 Pixels: TypeAlias = NDArray[np.uint8]
-ImageLike: TypeAlias = (
-    str | os.PathLike[str] | bytes | bytearray | memoryview | Image.Image | Pixels
-)
+Encoded: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
+ImageLike: TypeAlias = Encoded | Image.Image | Pixels
 
 MAX_PIXELS = 250_000_000
 
@@ -22,19 +21,32 @@ MAX_PIXELS = 250_000_000
 # first uncommon one imports every plugin.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "JPEG2000", "AVIF")
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+# EXIF orientation: whether to swap the axes, then the step along the rows and the columns.
 _UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
+    1: (False, 1, 1),
+    2: (False, 1, -1),
+    3: (False, -1, -1),
+    4: (False, -1, 1),
+    5: (True, 1, 1),
+    6: (True, 1, -1),
+    7: (True, -1, -1),
+    8: (True, -1, 1),
 }
 
 
 class ImageError(FalconetError, ValueError):
     """A picture that cannot be found or read."""
+
+
+@dataclass(frozen=True)
+class FileSnapshot(os.PathLike[str]):
+    """A path with the bytes that it held, for a file that may change before it is decoded."""
+
+    path: str
+    contents: bytes
+
+    def __fspath__(self) -> str:
+        return self.path
 
 
 def read_pixels(image: ImageLike) -> Pixels:
@@ -50,7 +62,7 @@ def read_pixels(image: ImageLike) -> Pixels:
             f"but got {type(image).__name__}"
         )
     try:
-        return _opaque(_decode(image))
+        return _opaque(_from_pil(image) if isinstance(image, Image.Image) else _decode(image))
     except MissingExtraError as error:
         raise MissingExtraError(f"{_describe(image)}: {error.feature}", error.extra) from None
     except Exception as error:  # Pillow's decoders report damage with many types of exception.
@@ -82,17 +94,20 @@ def _check_size(width: int, height: int) -> None:
         raise ImageError(f"expected 1 to {MAX_PIXELS:,} pixels, but got {width}x{height}")
 
 
-def _decode(image: str | os.PathLike[str] | bytes | bytearray | memoryview | Image.Image) -> Pixels:
-    if isinstance(image, Image.Image):
-        return _as_array(image)
-    with ExitStack() as stack:
-        if isinstance(image, str | os.PathLike):
-            file: IO[bytes] = stack.enter_context(open(image, "rb"))  # noqa: PTH123
-            if not file.seekable():
-                file = io.BytesIO(file.read())
-        else:
-            file = io.BytesIO(image)
-        return _as_array(_open(file))
+def _decode(encoded: Encoded) -> Pixels:
+    with _as_file(encoded) as file:
+        image = _open(file if file.seekable() else io.BytesIO(file.read()))
+        if image.format in ("JPEG", "MPO") and image.mode == "RGB":
+            return _upright(_decode_in_place(image), image)
+        return _from_pil(image)
+
+
+def _as_file(encoded: Encoded) -> IO[bytes]:
+    if isinstance(encoded, FileSnapshot):
+        return io.BytesIO(encoded.contents)
+    if isinstance(encoded, str | os.PathLike):
+        return open(encoded, "rb")  # noqa: PTH123
+    return io.BytesIO(encoded)
 
 
 def _open(file: IO[bytes]) -> Image.Image:
@@ -112,37 +127,49 @@ def _open(file: IO[bytes]) -> Image.Image:
     return image
 
 
-def _as_array(image: Image.Image) -> Pixels:
+def _decode_in_place(image: Image.Image) -> Pixels:
+    """Decode straight into an array, in Pillow's own layout of four bytes a pixel.
+
+    Copying out of Pillow's memory costs as much as decoding a large photo, and holds the GIL.
+    """
     _check_size(*image.size)
-    image.load()  # Before the orientation is read: some decoders apply it and clear the tag.
-    turn = _turn_upright(image)
+    pixels = np.zeros((image.height, image.width, 4), np.uint8)
+    image.im = memory = Image.frombuffer("RGBX", image.size, pixels, "raw", "RGBX", 0, 1).im
+    image.load()
+    return pixels[..., :3] if image.im is memory else np.asarray(image)
+
+
+def _from_pil(image: Image.Image) -> Pixels:
+    _check_size(*image.size)
+    image.load()
     if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
-        image = _from_16_bit_grey(image)
+        plain = _from_16_bit_grey(image)
     elif image.mode in ("I", "F"):
         raise ImageError("32-bit pixels have no fixed white level; convert them to 8 or 16 bits")
-    if image.has_transparency_data:
-        mode = "RGBA"
+    elif image.has_transparency_data:
+        plain = image.convert("RGBA")
     else:
-        mode = "L" if image.mode in ("1", "L") else "RGB"
-    if image.mode != mode:
-        image = image.convert(mode)
-    return np.asarray(image if turn is None else image.transpose(turn))
+        plain = image if image.mode in ("L", "RGB") else image.convert("RGB")
+    return _upright(np.asarray(plain), image)
 
 
-def _turn_upright(image: Image.Image) -> Image.Transpose | None:
+def _upright(pixels: Pixels, loaded: Image.Image) -> Pixels:
+    """The tag is read after loading, because some decoders apply it and then clear it."""
     try:
-        return _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+        swap, down, across = _UPRIGHT[loaded.getexif().get(ExifTags.Base.Orientation, 1)]
     except Exception:  # Damaged metadata does not spoil the picture.
-        return None
+        return pixels
+    return (pixels.swapaxes(0, 1) if swap else pixels)[::down, ::across]
 
 
 def _from_16_bit_grey(image: Image.Image) -> Image.Image:
     """Keep the high byte, as the decoders do for 16-bit colour. Pillow's `convert` would clip."""
     levels = np.asarray(image)
     grey = Image.fromarray((levels >> 8).astype(np.uint8))
-    if "transparency" in image.info:
-        grey.putalpha(Image.fromarray(levels != image.info["transparency"]))
-    return grey
+    if "transparency" not in image.info:
+        return grey
+    alpha = Image.fromarray(levels != image.info["transparency"]).convert("L")
+    return Image.merge("RGBA", (grey, grey, grey, alpha))
 
 
 def _opaque(pixels: Pixels) -> Pixels:

@@ -31,6 +31,13 @@ class Classification:
             and np.array_equal(self.confidence, other.confidence)
         )
 
+    def above(self, confidence: float) -> "Classification":
+        """The classes whose confidence is at least this."""
+        kept = np.count_nonzero(self.confidence >= confidence)
+        return Classification(
+            self.class_id[:kept], self.label[:kept], self.confidence[:kept], self.source
+        )
+
     def to_dict(self) -> dict[str, Any]:
         """The record that `predict --json` prints."""
         return {

@@ -59,7 +59,7 @@ def _is_visible(name: str) -> bool:
     return not name.startswith(".") and name not in _LITTER
 
 
-def _is_image_name(name: str) -> bool:
+def is_image_name(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES)
 
 
@@ -75,7 +75,7 @@ def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
     for entry in entries:
         if entry.is_dir():
             yield from _walk(folder / entry.name, ancestors | {real})
-        elif _is_image_name(entry.name) and (entry.is_file() or entry.is_symlink()):
+        elif is_image_name(entry.name) and (entry.is_file() or entry.is_symlink()):
             yield folder / entry.name
 
 
@@ -89,6 +89,6 @@ def _matching(pattern: Path) -> list[Path]:
             continue
         if (root / match).is_dir():
             images += images_under(root / match)
-        elif _is_image_name(match.name):
+        elif is_image_name(match.name):
             images.append(root / match)
     return list(dict.fromkeys(images))

@@ -1,0 +1,37 @@
+"""The `falconet` command: argument parsing and printing, one file a command.
+
+Commands import `falconet.api` only when they run, so that each starts with just what it needs.
+"""
+
+import io
+import sys
+import warnings
+from collections.abc import Sequence
+
+from falconet.cli.output import complain
+from falconet.errors import FalconetError
+
+_INTERRUPTED = 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and give its exit status. A user's mistake is one line on stderr."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        from falconet.cli.app import run
+
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: complain(message, "warning")  # type: ignore[assignment]
+            return run(list(sys.argv[1:] if arguments is None else arguments))
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except FalconetError as error:
+        complain(error)
+    except OSError as error:
+        complain(
+            f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error
+        )
+    except MemoryError:
+        complain("out of memory")
+    return 1

@@ -1,0 +1,1 @@
+"""Measuring a compiled model: its accuracy and its latency."""

@@ -1,0 +1,201 @@
+"""A compiled model: pictures in, answers out."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import TypeVar, overload
+
+import numpy as np
+
+from falconet.errors import FalconetError
+from falconet.graph import Array, ModelSpec, Precision
+from falconet.runtime.engine import Engine
+from falconet.vision.images import ImageLike, Pixels, read_pixels, source_name
+from falconet.vision.results import Classification
+from falconet.vision.streams import OnError, Source, expand, is_many, map_ahead
+
+T = TypeVar("T")
+
+
+def class_count(spec: ModelSpec) -> int | None:
+    """How many classes the model scores, or None if its outputs are something else."""
+    shapes = spec.graph.output_shapes
+    if len(shapes) != 1 or sum(size > 1 for size in shapes[0]) > 1:
+        return None
+    return max(shapes[0])
+
+
+def class_labels(spec: ModelSpec) -> tuple[str, ...]:
+    """The name of each class. Classes without names go by their numbers."""
+    return spec.labels or spec.label_ids or tuple(map(str, range(class_count(spec) or 0)))
+
+
+def check_can_answer(spec: ModelSpec) -> None:
+    """Raise the reason, if there is one, why this model cannot say what a picture shows."""
+    if reason := _why_no_answer(spec):
+        raise FalconetError(reason)
+
+
+def _why_no_answer(spec: ModelSpec) -> str | None:
+    classes = class_count(spec)
+    if spec.provenance.random:
+        return f"{spec.name} has no trained weights: random ones serve run and bench only"
+    if classes is None:
+        shapes = ", ".join("x".join(map(str, shape)) for shape in spec.graph.output_shapes)
+        return f"{spec.name} outputs {shapes}, not one score a class: it serves run and bench only"
+    if spec.preprocessing is None:
+        return _no_preprocessing(spec)
+    if len(class_labels(spec)) != classes:
+        return f"{spec.name} scores {classes} classes but has {len(class_labels(spec))} labels"
+    return None
+
+
+def _no_preprocessing(spec: ModelSpec) -> str:
+    return (
+        f"{spec.name} does not say how to normalise a photo: record that with "
+        "falconet convert FILE -o OUT.falconet --mean M --std S"
+    )
+
+
+class Model:
+    """A network compiled for this CPU, with its preprocessing and labels.
+
+    It is safe to call from several threads, survives a fork, and can be pickled.
+    """
+
+    def __init__(
+        self, spec: ModelSpec, *, threads: int | None = None, target: str | None = None
+    ) -> None:
+        if threads is not None and threads < 1:
+            raise FalconetError(f"threads must be 1 or more, not {threads}")
+        self.spec = spec
+        self.labels = class_labels(spec)
+        self._asked_for = {"threads": threads, "target": target}
+        self._refusal = _why_no_answer(spec)
+        self.engine = Engine(
+            spec.graph,
+            spec.preprocessing,
+            classify=self._refusal is None,
+            threads=threads,
+            target=target,
+        )
+
+    @property
+    def precision(self) -> Precision:
+        return self.spec.precision
+
+    @property
+    def threads(self) -> int:
+        return self.engine.threads
+
+    @property
+    def target(self) -> str:
+        return self.engine.target
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """The shape that `run` takes, after the batch axis."""
+        return self.spec.graph.input_shape
+
+    def __repr__(self) -> str:
+        return f"<Model {self.spec.name}: {self.precision}, {self.target}, threads={self.threads}>"
+
+    def __reduce__(self) -> tuple[Callable[[ModelSpec], "Model"], tuple[ModelSpec]]:
+        # The receiver picks its own defaults: it may have another CPU or fewer cores.
+        return partial(type(self), **self._asked_for), (self.spec,)  # type: ignore[arg-type]
+
+    def run(self, x: Array) -> list[Array]:
+        """The network alone: a normalised float32 NCHW batch in, float32 arrays out."""
+        return self.engine.run(x)
+
+    def preprocess(self, image: ImageLike, *, bgr: bool = False) -> Array:
+        """A picture resized, cropped and normalised into a batch of one for `run`."""
+        if self.spec.preprocessing is None:
+            raise FalconetError(_no_preprocessing(self.spec))
+        return self.engine.preprocess(read_pixels(image), _is_bgr(image, bgr))
+
+    @overload
+    def __call__(  # type: ignore[overload-overlap]
+        self, image: ImageLike, *, bgr: bool = False, top: int = 5
+    ) -> Classification: ...
+
+    @overload
+    def __call__(
+        self, image: Iterable[ImageLike], *, bgr: bool = False, top: int = 5
+    ) -> list[Classification]: ...
+
+    def __call__(
+        self, image: Source, *, bgr: bool = False, top: int = 5
+    ) -> Classification | list[Classification]:
+        """The `top` classes of a path, encoded bytes, a PIL image or a uint8 array.
+
+        A list gives a list. `bgr=True` says that arrays are in OpenCV's channel order.
+        """
+        self._check_call(top)
+        if is_many(image):
+            return list(self.answer_each(image, answer_only, bgr=bgr, top=top))
+        return self._classify(image, read_pixels(image), _is_bgr(image, bgr), top)
+
+    def stream(
+        self, source: Source, *, bgr: bool = False, top: int = 5, on_error: OnError = None
+    ) -> Iterator[Classification]:
+        """Answers in order for a file, a folder, a glob, or any iterable of those and of pictures.
+
+        An unreadable picture raises its error, unless `on_error` takes it: then it is left out.
+        """
+        self._check_call(top)
+        images = expand(source, on_error)
+        return self.answer_each(images, answer_only, bgr=bgr, top=top, on_error=on_error)
+
+    def answer_each(
+        self,
+        images: Iterable[ImageLike],
+        finish: Callable[[Classification, Pixels], T],
+        *,
+        bgr: bool = False,
+        top: int = 5,
+        on_error: OnError = None,
+    ) -> Iterator[T]:
+        """As `stream`, where each item is one picture, never a folder or a glob.
+
+        What is yielded is `finish(answer, RGB pixels)`, which may be called on another thread.
+        """
+        self._check_call(top)
+
+        def answer(image: ImageLike, pixels: Pixels, alone: bool = False) -> T:
+            swapped = _is_bgr(image, bgr) and pixels.ndim == 3
+            result = self._classify(image, pixels, swapped, top, alone)
+            return finish(result, pixels[..., ::-1] if swapped else pixels)
+
+        def ahead(image: ImageLike) -> Callable[[], T]:
+            if self.threads == 1:
+                return partial(answer, image, read_pixels(image))
+            # A photo for each core beats splitting one photo: no thread waits, so none spins.
+            done = answer(image, read_pixels(image), alone=True)
+            return lambda: done
+
+        return map_ahead(
+            images, ahead, lambda image: answer(image, read_pixels(image)), self.threads, on_error
+        )
+
+    def _check_call(self, top: int) -> None:
+        if self._refusal:
+            raise FalconetError(self._refusal)
+        if top < 1:
+            raise FalconetError(f"top must be 1 or more, not {top}")
+
+    def _classify(
+        self, image: ImageLike, pixels: Pixels, bgr: bool, top: int, alone: bool = False
+    ) -> Classification:
+        labels = self.labels
+        class_id, confidence = self.engine.classify(pixels, bgr, min(top, len(labels)), alone)
+        names = [labels[index] for index in class_id.tolist()]
+        return Classification(class_id, names, confidence, source_name(image))
+
+
+def answer_only(result: Classification, pixels: Pixels) -> Classification:
+    return result
+
+
+def _is_bgr(image: ImageLike, bgr: bool) -> bool:
+    """Files and PIL images know their own channel order."""
+    return bgr and isinstance(image, np.ndarray)
