@@ -1,30 +1,24 @@
 """`falconet bench`."""
 
-from typing import Annotated
+from typing import Any
 
-import typer
+import click
 
 from falconet.cli import options
 from falconet.cli.output import format_bytes, print_json, say
 
 
-def bench(
-    model: options.ModelArgument,
-    precision: options.PrecisionOption = None,
-    threads: options.ThreadsOption = None,
-    imgsz: options.ImgszOption = None,
-    width: options.WidthOption = None,
-    no_weights: options.NoWeightsOption = False,
-    target: options.TargetOption = None,
-    seconds: Annotated[float, typer.Option(metavar="S", help="How long to measure for.")] = 1.0,
-    json: options.JsonOption = False,
-) -> None:
+@click.command(epilog=options.MODEL_HELP)
+@options.model
+@options.loading
+@click.option("--seconds", default=1.0, metavar="S", show_default=True, help="How long to measure.")
+@options.as_json
+def bench(model: str, seconds: float, as_json: bool, **loading: Any) -> None:
     """Time the network on this machine."""
     from falconet.api.bench import bench
 
-    loading = options.load_options(precision, no_weights, width, imgsz, threads, target)
     result = bench(model, seconds=seconds, **loading)
-    if json:
+    if as_json:
         print_json(result)
         return
     shape = "x".join(map(str, result.input_shape))

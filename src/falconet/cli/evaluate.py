@@ -1,29 +1,24 @@
 """`falconet eval`."""
 
-from typing import Annotated
+from typing import Any
 
-import typer
+import click
 
 from falconet.cli import options
 from falconet.cli.output import Failures, print_json, progress_bar, say
 
 
-def evaluate(
-    model: options.ModelArgument,
-    data: Annotated[
-        str, typer.Argument(metavar="DATA", help="Class folders, with or without splits.")
-    ],
-    split: Annotated[
-        str | None, typer.Option(metavar="NAME", help="By default validation, else test.")
-    ] = None,
-    precision: options.PrecisionOption = None,
-    imgsz: options.ImgszOption = None,
-    width: options.WidthOption = None,
-    no_weights: options.UnusableNoWeightsOption = False,
-    threads: options.ThreadsOption = None,
-    target: options.TargetOption = None,
-    json: options.JsonOption = False,
-) -> int:
+@click.command(
+    "eval",
+    epilog=f"{options.MODEL_HELP} DATA holds a folder for each class, named by its label or "
+    "WordNet id, or splits (train, val, test) that do.",
+)
+@options.model
+@click.argument("data")
+@click.option("--split", metavar="NAME", help="By default validation, else test.")
+@options.loading
+@options.as_json
+def evaluate(model: str, data: str, split: str | None, as_json: bool, **loading: Any) -> int:
     """Measure top-1 and top-5 accuracy on labelled photos."""
     from falconet.api.evaluate import evaluate
 
@@ -35,9 +30,9 @@ def evaluate(
             split=split,
             on_error=failures,
             progress=progress,
-            **options.load_options(precision, no_weights, width, imgsz, threads, target),
+            **loading,
         )
-    if json:
+    if as_json:
         print_json(result)
     else:
         where = f"the {result.split} split of {data}" if result.split else data

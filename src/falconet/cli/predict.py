@@ -1,9 +1,8 @@
 """`falconet predict`."""
 
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
 from falconet.cli import options
 from falconet.cli.output import Failures, print_json, progress_bar, say
@@ -12,25 +11,22 @@ if TYPE_CHECKING:
     from falconet.vision.results import Classification
 
 
+@click.command(epilog=f"{options.MODEL_HELP} SOURCE is an image file, a folder or a glob.")
+@options.model
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
+@click.option("--top", default=5, metavar="K", show_default=True, help="How many classes to give.")
+@click.option("--conf", default=0.0, metavar="C", help="Leave out classes below this probability.")
+@click.option("--save", metavar="DIR", help="Save copies with the answer drawn on.")
+@options.loading
+@options.as_json
 def predict(
-    model: options.ModelArgument,
-    sources: Annotated[
-        list[str], typer.Argument(metavar="SOURCE", help="Image files, folders or globs.")
-    ],
-    precision: options.PrecisionOption = None,
-    top: Annotated[int, typer.Option(metavar="K", min=1, help="How many classes to give.")] = 5,
-    conf: Annotated[
-        float, typer.Option(metavar="C", help="Leave out classes below this probability.")
-    ] = 0.0,
-    save: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Save copies with the answer drawn on.")
-    ] = None,
-    imgsz: options.ImgszOption = None,
-    width: options.WidthOption = None,
-    no_weights: options.UnusableNoWeightsOption = False,
-    threads: options.ThreadsOption = None,
-    target: options.TargetOption = None,
-    json: options.JsonOption = False,
+    model: str,
+    sources: tuple[str, ...],
+    top: int,
+    conf: float,
+    save: str | None,
+    as_json: bool,
+    **loading: Any,
 ) -> int:
     """Say what each picture shows."""
     from falconet.api.predict import predict
@@ -43,10 +39,10 @@ def predict(
             top=top,
             conf=conf,
             save=save,
-            on_result=(lambda result: print_json(result.to_dict())) if json else _print_result,
+            on_result=(lambda result: print_json(result.to_dict())) if as_json else _print_result,
             on_error=failures,
             progress=progress,
-            **options.load_options(precision, no_weights, width, imgsz, threads, target),
+            **loading,
         )
     return failures.exit_status
 
