@@ -22,7 +22,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         from falconet.cli.app import run
 
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: complain(message, "warning")  # type: ignore[assignment]
+            warnings.showwarning = lambda message, *_: complain(message, "warning")
             return run(list(sys.argv[1:] if arguments is None else arguments))
     except KeyboardInterrupt:
         return _INTERRUPTED

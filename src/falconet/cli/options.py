@@ -12,7 +12,7 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 MODEL_HELP = "MODEL is a zoo name (see 'falconet models'), or a .falconet, .onnx or .tflite file."
 
 
-class ImageSize(click.ParamType):
+class ImageSize(click.ParamType[int | tuple[int, int]]):
     """A size such as 224 or 240x320, in the form that the Python functions take."""
 
     name = "size"

@@ -35,16 +35,15 @@ def calibration_samples(data: str | os.PathLike[str]) -> tuple[Sample, ...]:
     root = Path(data)
     if not root.is_dir():
         return tuple(Sample(path) for path in find_images(data))
-    splits = _split_folders(root)
+    splits = [folder for folder in _split_folders(root) if _role(folder.name) != "test"]
     samples = [
         sample
         for folder in splits or [root]
-        if folder == root or _role(folder.name) != "test"
         for sample in _samples(folder)
         # Other tools keep the test split deeper down, as in images/test or cats/test.
         if "test" not in map(_role, sample.path.parts[len(folder.parts) : -1])
     ]
-    if not samples and (splits or images_under(root)):
+    if not samples and images_under(root):
         raise FalconetError(f"{root}: no images outside the test split, which is kept for eval")
     return _some(samples, root)
 

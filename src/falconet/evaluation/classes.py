@@ -55,7 +55,7 @@ class _NameIndex:
     """Labels such as "tench, Tinca tinca", looked up from the strictest spelling to the loosest."""
 
     def __init__(self, labels: Sequence[str]) -> None:
-        self._levels = [
+        self._levels: list[tuple[Callable[[str], str], dict[str, frozenset[int]]]] = [
             (str, _index(labels, lambda label: [label])),
             (_words, _index(labels, lambda label: [_words(label)])),
             (_words, _index(labels, lambda label: map(_words, label.split(",")[:1]))),

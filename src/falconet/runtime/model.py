@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import TypeVar, overload
+from typing import TypeVar, cast, overload
 
 import numpy as np
 
@@ -133,7 +133,8 @@ class Model:
         self._check_call(top)
         if is_many(image):
             return list(self.answer_each(image, answer_only, bgr=bgr, top=top))
-        return self._classify(image, read_pixels(image), _is_bgr(image, bgr), top)
+        one = cast("ImageLike", image)
+        return self._classify(one, read_pixels(one), _is_bgr(one, bgr), top)
 
     def stream(
         self, source: Source, *, bgr: bool = False, top: int = 5, on_error: OnError = None

@@ -123,8 +123,7 @@ def _open(file: IO[bytes]) -> Image.Image:
     except ImportError:
         raise MissingExtraError("reading HEIC", "heic") from None
     file.seek(0)
-    image: Image.Image = HeifImageFile(file)
-    return image
+    return HeifImageFile(file)  # type: ignore[no-untyped-call]
 
 
 def _decode_in_place(image: Image.Image) -> Pixels:

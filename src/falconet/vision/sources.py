@@ -24,14 +24,14 @@ def find_images(source: str | os.PathLike[str]) -> list[Path]:
     if not name:
         raise ImageError("expected a file, a folder or a glob, but got an empty name")
     path = Path(name if os.path.lexists(name) else os.path.expanduser(name))  # noqa: PTH111
-    if path.is_dir():
+    if _is_folder(path):
         images, problem = images_under(path), "no images in this folder"
     elif os.path.lexists(path):
         return [path]
+    elif "://" in name:  # Not quoted back, since it may hold a password.
+        raise ImageError("addresses are not read: download the image and give its path")
     elif glob.escape(name) != name:
         images, problem = _matching(path), "no such file, and no image matches it as a glob"
-    elif "://" in name:
-        raise ImageError("addresses are not read: download the image and give its path")
     else:
         images, problem = [], "no such file or folder"
     if not images:
@@ -46,13 +46,20 @@ def images_under(folder: Path) -> list[Path]:
 
 def subfolders(folder: Path) -> list[Path]:
     """The folders directly inside one, in name order, without hidden ones."""
-    return [folder / entry.name for entry in _visible_entries(folder) if entry.is_dir()]
+    return [folder / entry.name for entry in _visible_entries(folder) if _is_folder(entry)]
 
 
 def _visible_entries(folder: Path) -> list[os.DirEntry[str]]:
     with os.scandir(folder) as entries:
         visible = [entry for entry in entries if _is_visible(entry.name)]
     return sorted(visible, key=lambda entry: entry.name)
+
+
+def _is_folder(path: Path | os.DirEntry[str]) -> bool:
+    try:
+        return path.is_dir()
+    except OSError:  # A looping link, or a name too long to exist.
+        return False
 
 
 def _is_visible(name: str) -> bool:
@@ -73,21 +80,21 @@ def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
         yield folder  # Reading it fails in turn, which names it and spares the other images.
         return
     for entry in entries:
-        if entry.is_dir():
+        if _is_folder(entry):
             yield from _walk(folder / entry.name, ancestors | {real})
-        elif is_image_name(entry.name) and (entry.is_file() or entry.is_symlink()):
+        elif is_image_name(entry.name) and (entry.is_symlink() or entry.is_file()):
             yield folder / entry.name
 
 
 def _matching(pattern: Path) -> list[Path]:
     # The folders that exist are literal, so that "trip [2024]/*.jpg" works.
-    root = next(parent for parent in pattern.parents if parent.is_dir())
+    root = next(parent for parent in pattern.parents if _is_folder(parent))
     names = glob.glob(str(pattern.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
     images: list[Path] = []
     for match in sorted(map(Path, names)):
         if any(part in _LITTER for part in match.parts):
             continue
-        if (root / match).is_dir():
+        if _is_folder(root / match):
             images += images_under(root / match)
         elif is_image_name(match.name):
             images.append(root / match)

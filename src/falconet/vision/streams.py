@@ -33,7 +33,7 @@ def is_many(source: object) -> TypeGuard[Iterable[ImageLike]]:
 
 def expand(source: Source, on_error: OnError = None) -> Iterable[ImageLike]:
     """The pictures in a source, with folders and globs listed. An iterator stays lazy."""
-    items = source if is_many(source) else [cast(ImageLike, source)]
+    items = source if is_many(source) else [cast("ImageLike", source)]
     if isinstance(items, list | tuple):
         return [image for item in items for image in _pictures(item, on_error)]
     return (image for item in items for image in _settled(_pictures(item, on_error)))
