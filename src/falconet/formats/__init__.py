@@ -1,0 +1,1 @@
+"""Model files: our own, ONNX, TFLite, and the checkpoints of pretrained weights."""

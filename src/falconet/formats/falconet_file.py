@@ -1,0 +1,129 @@
+"""The `.falconet` file: safetensors, with the model as versioned JSON in its header."""
+
+import hashlib
+import math
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+
+import msgspec
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+
+from falconet.errors import FalconetError, GraphError
+from falconet.formats.falconet_header import Header, pack, unpack
+from falconet.graph import Array, ModelSpec, Preprocessing
+from falconet.graph.ops import Shape, require
+from falconet.graph.verifier import verify
+from falconet.storage import atomic_write
+
+VERSION = 1
+MAX_RESIZE = 16_384
+_KEY = "falconet"
+_STORED_TYPES = ("F32", "I8", "U8")
+
+
+class _Versioned(msgspec.Struct):
+    """All that every version of the format has in common."""
+
+    version: int
+
+
+class _Envelope(_Versioned, forbid_unknown_fields=True):
+    sha256: str
+    model: msgspec.Raw
+
+
+def write_model(spec: ModelSpec, path: Path) -> None:
+    """Save a model. Whatever was at `path` stays until the new file is whole."""
+    try:
+        verify_model(spec)
+        header, tensors = pack(spec)
+        model = msgspec.json.encode(header)
+        # Never write what could not be read back.
+        msgspec.json.decode(model, type=Header)
+        envelope = _Envelope(VERSION, _checksum(model, tensors), msgspec.Raw(model))
+        with atomic_write(path) as draft:
+            # safetensors makes a file that only its owner can read; a model gets the usual mode.
+            draft.touch()
+            mode = draft.stat().st_mode
+            save_file(tensors, draft, {_KEY: msgspec.json.encode(envelope).decode()})
+            draft.chmod(mode)
+    except OSError as error:
+        raise FalconetError(f"cannot write {path}: {error.strerror}") from error
+    except (GraphError, SafetensorError, UnicodeError, msgspec.MsgspecError) as error:
+        raise FalconetError(f"cannot write {path}: {error}") from error
+
+
+def read_model(path: Path) -> ModelSpec:
+    """Open a model, having checked its checksum and everything that compiled code will trust."""
+    try:
+        envelope, tensors = _read_container(path)
+        model = bytes(envelope.model)
+        require(_checksum(model, tensors) == envelope.sha256, "its checksum does not match")
+        spec = unpack(msgspec.json.decode(model, type=Header), tensors)
+        verify_model(spec)
+    except OSError as error:
+        raise FalconetError(f"cannot read {path}: {error.strerror or error}") from error
+    except SafetensorError as error:
+        raise FalconetError(f"{path} is not a .falconet file, or is cut short") from error
+    except (GraphError, RecursionError, UnicodeError, zlib.error, msgspec.MsgspecError) as error:
+        raise FalconetError(f"{path} is damaged: {' '.join(str(error).split())}") from error
+    return spec
+
+
+def _read_container(path: Path) -> tuple[_Envelope, dict[str, Array]]:
+    # safetensors' own errors do not tell a missing file from a folder or a forbidden one.
+    path.open("rb").close()
+    # A mapping would count the file against the process's memory a second time.
+    with safe_open(path, "numpy", backend="pread") as file:
+        text = (file.metadata() or {}).get(_KEY)
+        if text is None:
+            raise FalconetError(f"{path} is a safetensors file, but holds no Falconet model")
+        if (version := msgspec.json.decode(text, type=_Versioned).version) > VERSION:
+            raise FalconetError(
+                f"{path} is in version {version} of the file format, and this Falconet reads up "
+                f"to version {VERSION}: upgrade Falconet"
+            )
+        require(version > 0, f"its version is {version}")
+        names = file.keys()
+        for name in names:
+            dtype = file.get_slice(name).get_dtype()
+            require(dtype in _STORED_TYPES, f"its tensor {name!r} is of type {dtype}")
+        return msgspec.json.decode(text, type=_Envelope), {n: file.get_tensor(n) for n in names}
+
+
+def _checksum(model: bytes, tensors: Mapping[str, Array]) -> str:
+    digest = hashlib.sha256(model)
+    for name in sorted(tensors):
+        digest.update(tensors[name].data)
+    return digest.hexdigest()
+
+
+def verify_model(spec: ModelSpec) -> None:
+    """Raise GraphError unless the graph is sound, and the preprocessing and labels fit it."""
+    verify(spec.graph)
+    if spec.preprocessing is not None:
+        _verify_preprocessing(spec.preprocessing, spec.graph.input_shape)
+    classes = math.prod(spec.graph.output_shapes[0])
+    for kind, values in (("labels", spec.labels), ("label ids", spec.label_ids)):
+        require(len(values) in (0, classes), f"it has {len(values)} {kind} for {classes} classes")
+
+
+def _verify_preprocessing(steps: Preprocessing, shape: Shape) -> None:
+    require(
+        len(shape) == 3 and shape[0] in (1, 3),
+        f"its input is {shape}, but photos need (1 or 3 channels, height, width)",
+    )
+    require((np.abs(steps.mean) <= 1e6).all(), f"its mean is {steps.mean}, but must be within ±1e6")
+    require(
+        all(1e-6 <= value <= 1e6 for value in steps.std),
+        f"its std is {steps.std}, but must be from 1e-6 to 1e6",
+    )
+    least = min(shape[1:])
+    require(
+        steps.resize is None or least <= steps.resize <= MAX_RESIZE,
+        f"its resize is {steps.resize}, but must be from {least}, the input's short side, "
+        f"to {MAX_RESIZE}",
+    )

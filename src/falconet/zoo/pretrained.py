@@ -1,0 +1,87 @@
+"""Zoo networks as whole models, with their published weights."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+
+from falconet.errors import FalconetError
+from falconet.graph import Array, Graph, ModelSpec, Provenance
+from falconet.zoo.cache import cached
+from falconet.zoo.imagenet import imagenet_classes
+from falconet.zoo.layer_names import Renames
+from falconet.zoo.registry import ImageSize, build, input_size
+from falconet.zoo.weights import HUB, PRETRAINED, Weights
+
+_CHECKPOINT_ROLES = {"mean": "running_mean", "variance": "running_var"}
+
+
+def pretrained_model(name: str, imgsz: ImageSize | None = None) -> ModelSpec:
+    """The network with its published weights, which are downloaded and converted once."""
+    record, graph = PRETRAINED[name], build(name, imgsz=imgsz, seed=None)
+    layout = [
+        (node.name, role, values.shape)
+        for node in graph.nodes
+        for role, values in node.weights.items()
+    ]
+    # The cached file lends only its weights, so it serves every input size, and outlives any
+    # change to the rest of the model: no upgrade sends a user back to the network for it.
+    converted = cached(
+        f"{name}-float32",
+        (record.source, record.renames, layout),
+        lambda: _described(name, _download(record, graph), imgsz),
+    ).graph
+    nodes = tuple(
+        replace(node, weights=converted[node.name].weights) if node.weights else node
+        for node in graph.nodes
+    )
+    return _described(name, replace(graph, nodes=nodes), imgsz)
+
+
+def _described(name: str, graph: Graph, imgsz: ImageSize | None) -> ModelSpec:
+    record, (labels, label_ids) = PRETRAINED[name], imagenet_classes()
+    return ModelSpec(
+        name,
+        graph,
+        record.recipe.at(input_size(name, imgsz)),
+        labels=labels,
+        label_ids=label_ids,
+        provenance=Provenance(record.source, record.licence),
+    )
+
+
+def _download(record: Weights, graph: Graph) -> Graph:
+    from falconet.formats import checkpoint
+
+    if record.source.startswith(HUB):
+        tensors = checkpoint.fetch_from_hub(record.source.removeprefix(HUB))
+    else:
+        tensors = checkpoint.fetch_from_torchvision(record.source)
+    return with_checkpoint(graph, tensors, record.renames, record.source)
+
+
+def with_checkpoint(
+    graph: Graph, tensors: Mapping[str, Array], renames: Renames, source: str
+) -> Graph:
+    """The graph with a PyTorch state dict's weights. Each must have its place, and fill it."""
+    unused = {key for key in tensors if not key.endswith("num_batches_tracked")}
+    nodes = []
+    for node in graph.nodes:
+        layer, weights = node.name, {}
+        for pattern, replacement in renames:
+            layer = re.sub(pattern, replacement, layer)
+        for role, placeholder in node.weights.items():
+            key = f"{layer}.{_CHECKPOINT_ROLES.get(role, role)}"
+            if key not in unused or not _fits(tensors[key].shape, placeholder):
+                raise FalconetError(f"{source} has no {key} of shape {placeholder.shape}")
+            weights[role] = tensors[key].reshape(placeholder.shape).astype("float32", copy=False)
+            unused.remove(key)
+        nodes.append(replace(node, weights=weights))
+    if unused:
+        raise FalconetError(f"{source} has {min(unused)}, for which the network has no place")
+    return replace(graph, nodes=tuple(nodes))
+
+
+def _fits(shape: tuple[int, ...], placeholder: Array) -> bool:
+    # timm writes VGG's fully connected layers as convolutions.
+    return placeholder.shape in (shape, (*shape[:1], math.prod(shape[1:])))
