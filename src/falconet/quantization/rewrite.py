@@ -1,6 +1,6 @@
 """Turn a float32 graph into an int8 one. The same calibration gives the same bits everywhere."""
 
-from collections.abc import Collection
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -17,60 +17,45 @@ from falconet.quantization.layout import (
     kept_channels,
     positions,
 )
-from falconet.quantization.weights import round_layer
-
-_LEAST_STEP = 1e-12
-# The integer hard-swish needs steps of over twice 12 / 2**15, its input's finest resolution.
-_LEAST_HARD_SWISH_STEP = 8e-4
+from falconet.quantization.scales import pixel_quantization
+from falconet.quantization.weights import least_step, per_weight, round_layer
 
 
 def quantize_graph(
-    graph: Graph,
-    calibration: Calibration,
-    preprocessing: Preprocessing | None = None,
-    *,
-    float_layers: Collection[str] = (),
+    graph: Graph, calibration: Calibration, preprocessing: Preprocessing | None = None
 ) -> Graph:
-    """The graph for inference, with every filter in int8 except `float_layers`.
+    """The graph for inference, with every filter in int8 except the calibration's `float_layers`.
 
     With `preprocessing`, the input is stored as the photo's own bytes.
     """
     graph = for_inference(graph)
-    stored = byte_tensors(graph, float_layers)
+    if graph.is_quantized:
+        raise FalconetError("this network is int8 already")
+    stored = byte_tensors(graph, calibration.float_layers)
+    tensors, shifts = dict(calibration.tensors), {}
+    if preprocessing is not None:
+        name = graph.nodes[0].name
+        tensors[name], shifts[name] = pixel_quantization(preprocessing, channel_count(graph, name))
     nodes: dict[str, Node] = {}
     for node in graph.nodes:
         if node.name in stored:
-            if isinstance(node.op, ops.Input) and preprocessing is not None:
-                quantization = pixel_quantization(preprocessing, channel_count(graph, node.name))
-            else:
-                quantization = _output_quantization(graph, node, calibration, nodes)
-            node = replace(node, quantization=quantization)
-        if is_filter(node) and node.name not in float_layers:
-            source = nodes[node.inputs[0]].quantization
-            if source is not None:
+            node = replace(node, quantization=_output_quantization(graph, node, tensors, nodes))
+        if is_filter(node) and (source := nodes[node.inputs[0]].quantization) is not None:
+            if node.inputs[0] in shifts:
+                node = _without_shift(node, shifts[node.inputs[0]])
+            if node.name not in calibration.float_layers:
                 node = _integer_layer(graph, node, source, calibration)
         nodes[node.name] = node
     return Graph(tuple(nodes.values()), graph.outputs)
 
 
-def pixel_quantization(preprocessing: Preprocessing, channels: int) -> Quantization:
-    """The scales under which a normalised pixel turns back into its byte."""
-    mean, std = np.array(preprocessing.mean[:channels]), np.array(preprocessing.std[:channels])
-    # A mean such as 127.5 puts every pixel on a tie, which a slightly longer step settles.
-    tied = np.abs(mean % 1 - 0.5) < 1e-3
-    scale = np.where(tied, 1 + 2**-10, 1) / std
-    return Quantization(scale.astype(np.float32), np.rint(mean).astype(np.uint8))
-
-
-def range_quantization(bounds: Array) -> Quantization:
-    """Scales that span each channel's bounds, and hold zero exactly."""
-    low, high = np.minimum(bounds[0], 0).astype(np.float64), np.maximum(bounds[1], 0)
-    scale = np.maximum((high - low) / 255, _LEAST_STEP)
-    return Quantization(scale.astype(np.float32), np.rint(-low / scale).astype(np.uint8))
+def default_chain(graph: Graph, node: Node) -> int:
+    """A layer that uses each weight once waits for memory, so a chain would gain it nothing."""
+    return LONGEST_CHAIN if positions(graph, node.name) > 1 else 0
 
 
 def _output_quantization(
-    graph: Graph, node: Node, calibration: Calibration, done: dict[str, Node]
+    graph: Graph, node: Node, tensors: Mapping[str, Quantization], done: Mapping[str, Node]
 ) -> Quantization:
     kept = kept_channels(graph, node)
     if kept is not None:
@@ -79,31 +64,36 @@ def _output_quantization(
             np.concatenate([part.scale for part in parts]),
             np.concatenate([part.zero_point for part in parts]),
         )[kept]
-    bounds = calibration.ranges.get(node.name)
-    if bounds is None or bounds.shape[1] != channel_count(graph, node.name):
+    source = node
+    # At another image size a network may gain a pool, whose values lie within its input's range.
+    while source.name not in tensors and isinstance(source.op, ops.Pool | ops.GlobalAveragePool):
+        source = graph[source.inputs[0]]
+    stored = tensors.get(source.name)
+    if stored is None or len(stored.scale) != channel_count(graph, node.name):
         raise FalconetError(f"the calibration is for another network: it lacks {node.name!r}")
-    return range_quantization(bounds)
+    return stored
+
+
+def _without_shift(node: Node, shift: Array) -> Node:
+    """The layer, with a bias that undoes a known shift of each input channel."""
+    weight = node.weights["weight"]
+    gained = (weight * per_weight(node, shift)).reshape(len(weight), -1).sum(axis=1)
+    bias = (node.weights.get("bias", 0) - gained).astype(np.float32)
+    return replace(node, weights={"weight": weight, "bias": bias})
 
 
 def _integer_layer(
     graph: Graph, node: Node, source: Quantization, calibration: Calibration
 ) -> Node:
     assert isinstance(node.op, ops.Conv | ops.Linear)
-    stored = node.quantization
-    # A layer that uses each weight once waits for memory, so a chain would gain it nothing.
-    longest = LONGEST_CHAIN if positions(graph, node.name) > 1 else 0
-    mean = calibration.means.get(node.name)
+    mean = calibration.means.get(node.name, np.zeros(1, np.float32))
     weights = round_layer(
         node,
-        source,
-        None if mean is None else mean.repeat(len(source.scale) // len(mean)),
-        None if stored is None else stored.scale.astype(np.float64) * 255,
-        calibration.chains.get(node.name, longest),
+        source.scale,
+        mean.repeat(len(source.scale) // len(mean)),  # Flattened pixels share their channel's.
+        calibration.chains.get(node.name, default_chain(graph, node)),
+        calibration.roundings.get(node.name),
     )
-    if stored is not None:
-        # The integer route's multiplier is below one, so a step must exceed a unit of the sum.
-        least = weights["scale"] * np.float32(1.001)
-        if node.op.activation is not None and node.op.activation.kind == "hard_swish":
-            least = np.maximum(2 * least, np.float32(_LEAST_HARD_SWISH_STEP))
-        stored = replace(stored, scale=np.maximum(stored.scale, least))
+    if (stored := node.quantization) is not None:
+        stored = replace(stored, scale=np.maximum(stored.scale, least_step(node, weights["scale"])))
     return replace(node, weights=weights, quantization=stored)

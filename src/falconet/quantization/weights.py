@@ -4,77 +4,135 @@ import math
 
 import numpy as np
 
-from falconet.graph import Array, Node, Quantization, ops
+from falconet.graph import Array, Node, ops
 from falconet.graph.fixed_point import MAX_SUM
-from falconet.graph.headroom import CHAIN_LIMIT, chain_load, weight_runs
+from falconet.graph.headroom import CHAIN_LIMIT, chain_load, is_depthwise, weight_runs
+from falconet.quantization.calibration import Rounding, shorten
 
 MAX_WEIGHT = 127
 # Rows are rounded in blocks of about this many weights, so that a huge layer needs little memory.
-_BLOCK = 2**18
+_BLOCK = 2**17
 _LEAST_UNIT = 1e-29
+# The integer hard-swish counts its input in one to two times this, or coarser. Channels with scales
+# below the second figure would feel the difference.
+_HARD_SWISH_GRAIN = 6 / (2**15 - 2)
+_FINE_HARD_SWISH = 2e-3
 
 
 def groups_of(node: Node) -> int:
     return node.op.groups if isinstance(node.op, ops.Conv) else 1
 
 
-def per_weight(values: Array, node: Node) -> Array:
-    """One value an input channel, laid out as (outputs or 1, depth, 1...) to match the weight."""
-    weight, groups = node.weights["weight"], groups_of(node)
-    grouped = values.reshape(groups, -1, *[1] * (weight.ndim - 2))
-    return grouped if groups == 1 else grouped.repeat(len(weight) // groups, axis=0)
+def runs_of(node: Node, rows: Array) -> Array:
+    """`weight_runs` for any number of rows that are shaped like this layer's."""
+    if not is_depthwise(node.weights["weight"], groups_of(node)):
+        return weight_runs(rows)
+    pair = np.concatenate([rows, rows[:1]])  # A single row would not look depthwise.
+    return weight_runs(pair, len(pair))[:-1]
+
+
+def run_length(node: Node) -> int:
+    """How many words a chain could span in this layer."""
+    return int(runs_of(node, node.weights["weight"][:1]).shape[2])
 
 
 def even_chain(node: Node, chain: int) -> int:
-    """The shortest chain that splits this layer's runs into as few pieces as `chain` does."""
-    words = weight_runs(*_two_rows(node)).shape[2]
+    """The shortest chain that cuts this layer's runs into as few pieces as `chain` does."""
+    words = run_length(node)
     return chain and math.ceil(words / math.ceil(words / chain))
 
 
-def _two_rows(node: Node) -> tuple[Array, int]:
-    weight = node.weights["weight"]
-    return weight[:2], 2 if groups_of(node) == len(weight) else 1
+def per_weight(node: Node, values: Array) -> Array:
+    """One value an input channel, as a view that lines up with the layer's weight."""
+    weight, groups = node.weights["weight"], groups_of(node)
+    grouped = values.reshape(groups, -1, *[1] * (weight.ndim - 2))
+    if groups > 1:
+        grouped = grouped.repeat(len(weight) // groups, axis=0)
+    return np.broadcast_to(grouped, (len(weight), *grouped.shape[1:]))
 
 
-def least_unit(folded: Array, depthwise: bool, chain: int) -> Array:
-    """For each row of weights, the finest unit at which it fits int8 and the chain."""
-    sizes = np.abs(folded).reshape(len(folded), -1)
-    unit: Array = sizes.max(axis=1) / MAX_WEIGHT
+def per_row(values: Array, rows: Array) -> Array:
+    return values.reshape(-1, *[1] * (rows.ndim - 1))
+
+
+def least_unit(node: Node, folded: Array, chain: int) -> Array:
+    """For each row, the finest unit at which plain rounding fits int8 and the chain.
+
+    `folded` holds rows of the layer's weight, times the scales of the channels that they read.
+    """
+    flat = folded.reshape(len(folded), -1)
+    unit: Array = np.maximum(flat.max(axis=1), -flat.min(axis=1)) / MAX_WEIGHT
     if chain:
-        runs = weight_runs(folded, len(folded) if depthwise else 1)
         # Each of a chain's 2 * chain weights may be rounded up by a half.
-        unit = np.maximum(unit, chain_load(runs, chain) / (CHAIN_LIMIT - chain))
+        unit = np.maximum(unit, chain_load(runs_of(node, folded), chain) / (CHAIN_LIMIT - chain))
+    if flat.shape[1] * MAX_WEIGHT * 255 > MAX_SUM // 2:
+        unit = np.maximum(unit, np.abs(flat).sum(axis=1, dtype=np.float64) * (4 * 255 / MAX_SUM))
     return unit
 
 
+def unit_floor(node: Node) -> Array:
+    """The finest units at which the bias and the output's zero point still fit the sums."""
+    reach = np.abs(node.weights.get("bias", np.zeros(len(node.weights["weight"]))))
+    if node.quantization is not None:
+        reach = reach + node.quantization.scale * 255
+    return np.asarray(reach.astype(np.float64) * (8 / MAX_SUM) + _LEAST_UNIT)
+
+
+def usable_units(node: Node, units: Array, rows: slice = slice(None)) -> Array:
+    """Round up (rows, choices) units to ones that suit the integer route, and a stored file."""
+    if node.quantization is not None and _is_hard_swish(node):
+        finest = np.ldexp(_HARD_SWISH_GRAIN * 1.001, np.frexp(units / _HARD_SWISH_GRAIN)[1])
+        units = np.where(node.quantization.scale[rows, None] < _FINE_HARD_SWISH, finest, units)
+    return shorten(units)
+
+
+def least_step(node: Node, units: Array) -> Array:
+    """The finest output scales that keep a layer on the integer route, whose multiplier is < 1."""
+    least = units.astype(np.float64)
+    if _is_hard_swish(node):
+        grains = _HARD_SWISH_GRAIN / np.square(np.frexp(_HARD_SWISH_GRAIN / least)[0])
+        least = np.where(least < 2 * _HARD_SWISH_GRAIN, np.maximum(grains, least), 2 * least)
+    return shorten(least * 1.002)
+
+
+def _is_hard_swish(node: Node) -> bool:
+    activation = getattr(node.op, "activation", None)
+    return activation is not None and activation.kind == "hard_swish"
+
+
 def round_layer(
-    node: Node, source: Quantization, mean: Array | None, reach: Array | None, chain: int
+    node: Node, steps: Array, mean: Array, chain: int, fitted: Rounding | None
 ) -> dict[str, Array]:
     """The weights of the int8 layer, whose bias makes up for the mean effect of rounding.
 
-    `source` is how its input is stored, and `reach` the span of each output channel's bytes.
+    `steps` and `mean` hold the scale and the mean of each input channel.
     """
-    weight = node.weights["weight"]
-    count = len(weight)
-    bias = node.weights.get("bias", np.zeros(count, np.float32)).astype(np.float64)
-    shape = (count, *weight.shape[1:2], *[1] * (weight.ndim - 2))
-    steps = np.broadcast_to(per_weight(source.scale, node), shape)
-    centre = np.zeros_like(source.scale) if mean is None else mean / source.scale
-    centres = np.broadcast_to(per_weight(centre.astype(np.float32), node), shape)
-    floor = (np.abs(bias) + (0 if reach is None else reach)) * (8 / MAX_SUM) + _LEAST_UNIT
-    depthwise = weight.ndim == 4 and weight.shape[1] == 1 and groups_of(node) == count > 1
-    chain = even_chain(node, chain)
+    weight, floor = node.weights["weight"], unit_floor(node)
+    count, chain = len(weight), even_chain(node, chain)
+    bias = node.weights.get("bias", np.zeros(count)).astype(np.float64)
+    steps, centres = per_weight(node, steps), per_weight(node, mean / steps)
     rounded, units = np.empty(weight.shape, np.int8), np.empty(count, np.float32)
-    for rows in np.array_split(np.arange(count), max(1, min(weight.size // _BLOCK, count // 2))):
-        block = slice(rows[0], rows[-1] + 1)
-        folded = weight[block] * steps[block]
-        unit = np.maximum(least_unit(folded, depthwise, chain), floor[block])
-        if weight[0].size * MAX_WEIGHT * 255 > MAX_SUM // 2:
-            total = np.abs(folded).reshape(len(rows), -1).sum(axis=1, dtype=np.float64)
-            unit = np.maximum(unit, total * (4 * 255 / MAX_SUM))
-        units[block] = unit
-        folded /= units[block].reshape(-1, *[1] * (weight.ndim - 1))
-        rounded[block] = whole = np.rint(folded)
-        drift = ((whole - folded) * centres[block]).reshape(len(rows), -1)
-        bias[block] -= drift.sum(axis=1, dtype=np.float64) * units[block]
+    height = max(1, _BLOCK // weight[0].size)
+    for rows in (slice(start, start + height) for start in range(0, count, height)):
+        folded = weight[rows] * steps[rows]
+        unit = np.maximum(least_unit(node, folded, chain), floor[rows])
+        unit = usable_units(node, unit[:, None], rows)[:, 0]
+        nudges: Array | int = 0
+        if fitted is not None:
+            nudges = fitted.nudges.reshape(weight.shape)[rows]
+            fits = _fits(node, folded, fitted.units[rows], nudges, chain)
+            fits &= fitted.units[rows] >= floor[rows]
+            unit, nudges = np.where(fits, fitted.units[rows], unit), nudges * per_row(fits, folded)
+        folded /= per_row(unit, folded)
+        whole = np.rint(folded) + nudges
+        rounded[rows], units[rows] = whole, unit
+        drift = ((whole - folded) * centres[rows]).reshape(len(whole), -1)
+        bias[rows] -= drift.sum(axis=1, dtype=np.float64) * unit
     return {"weight": rounded, "scale": units, "bias": bias.astype(np.float32)}
+
+
+def _fits(node: Node, folded: Array, units: Array, nudges: Array, chain: int) -> Array:
+    """Which rows a fitted rounding still suits: the scales may have moved since it was made."""
+    whole = np.rint(folded / per_row(units, folded)) + nudges
+    fits: Array = np.abs(whole).reshape(len(whole), -1).max(axis=1) <= MAX_WEIGHT
+    return fits & (chain_load(runs_of(node, whole), chain) <= CHAIN_LIMIT) if chain else fits
