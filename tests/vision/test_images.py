@@ -226,6 +226,16 @@ def test_too_many_pixels_are_refused_from_the_header(monkeypatch, pillow_limit):
         read_pixels(png_claiming(60_000, 60_000))
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_jpeg_is_bound_by_our_limit_and_not_by_pillows(monkeypatch):
+    contents = encode(RGB, "JPEG")
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
+    assert read_pixels(contents).shape == RGB.shape
+    vast = contents.replace(struct.pack(">HH", 44, 60), struct.pack(">HH", 60_000, 60_000), 1)
+    with pytest.raises(ImageError, match="250,000,000 pixels, but got 60000x60000"):
+        read_pixels(vast)
+
+
 @pytest.mark.filterwarnings("ignore")
 @settings(max_examples=150)
 @given(st.sampled_from(["JPEG", "PNG", "WEBP", "GIF"]), st.integers(20, 2000), st.integers(0, 255))

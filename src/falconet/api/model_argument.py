@@ -1,15 +1,14 @@
 """The MODEL argument that `predict`, `evaluate` and `bench` share."""
 
-import os
 from collections.abc import Callable
 from typing import Literal, TypeAlias, TypedDict, Unpack
 
-from falconet.api.load import load_spec
+from falconet.api.load import ModelSource, load_spec
 from falconet.errors import FalconetError
-from falconet.graph import Graph, ModelSpec, Precision
+from falconet.graph import ModelSpec, Precision
 from falconet.runtime.model import Model
 
-ModelLike: TypeAlias = str | os.PathLike[str] | Graph | ModelSpec | Model
+ModelLike: TypeAlias = ModelSource | Model
 
 
 class LoadOptions(TypedDict, total=False):

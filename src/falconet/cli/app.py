@@ -4,12 +4,14 @@ import click
 
 from falconet.cli.bench import bench
 from falconet.cli.evaluate import evaluate
+from falconet.cli.models import models
 from falconet.cli.output import complain
 from falconet.cli.predict import predict
+from falconet.cli.quantize import quantize
 
 
 @click.group(
-    commands=[predict, evaluate, bench],
+    commands=[predict, evaluate, quantize, bench, models],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="falconet", message="%(prog)s %(version)s")

@@ -5,11 +5,12 @@ import unicodedata
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from itertools import zip_longest
 
 from falconet.errors import FalconetError
 from falconet.graph import ModelSpec
 from falconet.runtime.model import class_labels
-from falconet.zoo.imagenet import imagenet_classes
+from falconet.zoo.imagenet import imagenet_synsets
 
 _WORDNET_ID = re.compile(r"n\d{8}(?!\d)")
 
@@ -25,7 +26,7 @@ def match_classes(spec: ModelSpec, names: Iterable[str]) -> dict[str, frozenset[
     """
     names = sorted(set(names))
     labels = class_labels(spec)
-    by_name = _NameIndex(labels)
+    by_name = _NameIndex(_with_synonyms(spec))
     by_id = _index(spec.label_ids, lambda key: [key])
     matches = {name: by_id.get(name) or by_name.find(name) for name in names}
     wordnet = {name: found[0] for name in names if (found := _WORDNET_ID.match(name))}
@@ -65,22 +66,29 @@ class _NameIndex:
         ]
 
     def find(self, name: str) -> frozenset[int]:
-        found = (index.get(spell(name)) for spell, index in self._levels)
+        spellings = (name, *name.split(","))
+        found = (index.get(spell(each)) for each in spellings for spell, index in self._levels)
         return next(filter(None, found), frozenset())
+
+
+def _with_synonyms(spec: ModelSpec) -> list[str]:
+    """Each label, followed by the other names of its WordNet id if it has one."""
+    synsets = imagenet_synsets()
+    return [
+        ", ".join(dict.fromkeys([label, *synsets.get(key, [])]))
+        for label, key in zip_longest(class_labels(spec), spec.label_ids, fillvalue="")
+    ]
 
 
 def _by_wordnet_id(spec: ModelSpec, by_name: _NameIndex) -> dict[str, frozenset[int]]:
     labels = class_labels(spec)
     if own := _index(spec.label_ids or labels, _WORDNET_ID.findall):
         return own
-    names, ids = imagenet_classes()
+    ids, names = list(imagenet_synsets()), [", ".join(each) for each in imagenet_synsets().values()]
     offset = _imagenet_offset(spec, names)
     if offset is not None:  # Position tells the two cranes apart, which their names cannot.
         return {key: frozenset([index + offset]) for index, key in enumerate(ids)}
-    return {
-        key: by_name.find(name) or by_name.find(name.split(",")[0])
-        for key, name in zip(ids, names, strict=True)
-    }
+    return {key: by_name.find(name) for key, name in zip(ids, names, strict=True)}
 
 
 def _imagenet_offset(spec: ModelSpec, names: Sequence[str]) -> int | None:

@@ -8,6 +8,7 @@ from typing import IO, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL.JpegImagePlugin import JpegImageFile
 
 from falconet.errors import FalconetError, MissingExtraError
 
@@ -19,7 +20,7 @@ MAX_PIXELS = 250_000_000
 
 # Pillow knows more, but some of those start other programs. Common ones come first, because the
 # first uncommon one imports every plugin.
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "JPEG2000", "AVIF")
+_OTHER_FORMATS = ("PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "JPEG2000", "AVIF")
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 # EXIF orientation: whether to swap the axes, then the step along the rows and the columns.
 _UPRIGHT = {
@@ -97,7 +98,7 @@ def _check_size(width: int, height: int) -> None:
 def _decode(encoded: Encoded) -> Pixels:
     with _as_file(encoded) as file:
         image = _open(file if file.seekable() else io.BytesIO(file.read()))
-        if image.format in ("JPEG", "MPO") and image.mode == "RGB":
+        if image.format == "JPEG" and image.mode == "RGB":
             return _upright(_decode_in_place(image), image)
         return _from_pil(image)
 
@@ -111,18 +112,25 @@ def _as_file(encoded: Encoded) -> IO[bytes]:
 
 
 def _open(file: IO[bytes]) -> Image.Image:
+    header = file.read(12)
+    file.seek(0)
     try:
-        return Image.open(file, formats=_FORMATS)
-    except UnidentifiedImageError:
-        file.seek(0)
-        header = file.read(12)
-    if header[4:8] != b"ftyp" or header[8:] not in _HEIF_BRANDS:
-        raise ImageError("not an image, or a damaged one" if header else "the file is empty")
+        if header.startswith(b"\xff\xd8\xff"):
+            return JpegImageFile(file)  # `Image.open` refuses the largest phone photos.
+        if header[4:8] == b"ftyp" and header[8:] in _HEIF_BRANDS:
+            return _open_heic(file)
+        return Image.open(file, formats=_OTHER_FORMATS)
+    except (UnidentifiedImageError, SyntaxError):
+        raise ImageError(
+            "not an image, or a damaged one" if header else "the file is empty"
+        ) from None
+
+
+def _open_heic(file: IO[bytes]) -> Image.Image:
     try:
         from pillow_heif import HeifImageFile
     except ImportError:
         raise MissingExtraError("reading HEIC", "heic") from None
-    file.seek(0)
     return HeifImageFile(file)  # type: ignore[no-untyped-call]
 
 
