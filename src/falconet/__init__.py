@@ -15,9 +15,9 @@ if TYPE_CHECKING:
     from falconet.api.evaluate import Evaluation, evaluate
     from falconet.api.inspect import inspect
     from falconet.api.load import load
-    from falconet.api.models import models
+    from falconet.api.models import ZooEntry, models
     from falconet.api.predict import predict
-    from falconet.api.quantize import quantize
+    from falconet.api.quantize import QuantizeReport, quantize
     from falconet.errors import FalconetError, GraphError, MissingExtraError
     from falconet.graph import (
         HARD_SIGMOID,
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
         Preprocessing,
         Tensor,
     )
+    from falconet.quantization.guard import AccuracyError
     from falconet.runtime.model import Model
     from falconet.vision.drawing import draw
     from falconet.vision.images import ImageError
@@ -46,12 +47,13 @@ _EXPORTS = {
     "api.evaluate": ("Evaluation", "evaluate"),
     "api.inspect": ("inspect",),
     "api.load": ("load",),
-    "api.models": ("models",),
+    "api.models": ("ZooEntry", "models"),
     "api.predict": ("predict",),
-    "api.quantize": ("quantize",),
+    "api.quantize": ("QuantizeReport", "quantize"),
     "errors": ("FalconetError", "GraphError", "MissingExtraError"),
     "graph": ("Activation", "Builder", "Graph", "ModelSpec", "Preprocessing", "Tensor"),
     "graph.activations": ("HARD_SIGMOID", "HARD_SWISH", "RELU", "RELU6", "SIGMOID", "SILU"),
+    "quantization.guard": ("AccuracyError",),
     "runtime.model": ("Model",),
     "vision.drawing": ("draw",),
     "vision.images": ("ImageError",),
@@ -66,6 +68,7 @@ __all__ = [
     "RELU6",
     "SIGMOID",
     "SILU",
+    "AccuracyError",
     "Activation",
     "Benchmark",
     "Builder",
@@ -79,7 +82,9 @@ __all__ = [
     "Model",
     "ModelSpec",
     "Preprocessing",
+    "QuantizeReport",
     "Tensor",
+    "ZooEntry",
     "bench",
     "convert",
     "draw",
