@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from falconet.graph import Array, Graph, Node
-from falconet.quantization.layout import channel_count, is_filter, kept_channels, positions
+from falconet.quantization.layout import is_filter, positions
 from falconet.quantization.ranges import possible_range
 from falconet.quantization.rewrite import default_chain
 from falconet.quantization.sensitivity import Sensitivity
@@ -24,21 +24,7 @@ _SPARE_OF_OWN = 0.5
 _SPARE_OF_ALL = 0.005
 _SMALL_TENSOR = 64
 # What fitted rounding is expected to leave of plain rounding's noise.
-FITTED_SHARE = 0.5
-
-
-def channel_numbers(graph: Graph, tensors: set[str]) -> tuple[dict[str, Array], list[str]]:
-    """A number for each distinct scale, by tensor and channel; and the tensors that own them."""
-    numbers: dict[str, Array] = {}
-    owners, count = [], 0
-    for node in (node for node in graph.nodes if node.name in tensors):
-        if (kept := kept_channels(graph, node)) is not None:
-            numbers[node.name] = np.concatenate([numbers[name] for name in node.inputs])[kept]
-        else:
-            numbers[node.name] = count + np.arange(channel_count(graph, node.name))
-            count += len(numbers[node.name])
-            owners.append(node.name)
-    return numbers, owners
+_FITTED_SHARE = 0.5
 
 
 def balance_ranges(
@@ -124,7 +110,7 @@ class _Reader:
         rows = np.arange(0, len(weight), stride)
         group = rows // (len(weight) // groups)
         chain = default_chain(graph, node)
-        share = sensitivity.rows[node.name][rows] * stride * (FITTED_SHARE if chain else 1)
+        share = sensitivity.rows[node.name][rows] * stride * (_FITTED_SHARE if chain else 1)
         columns = sensitivity.columns[node.name].reshape(groups, -1)
         return _Reader(
             node,

@@ -98,7 +98,7 @@ class _ChainBudget:
 
     @staticmethod
     def _by_sign(values: Array) -> Array:
-        return np.maximum(np.array([values, -values]), 0)
+        return np.array([values, -values]).clip(min=0)
 
     def take(self, turn: int, target: Array) -> Array:
         """The whole number for this weight, which bears its share of any overload."""

@@ -102,7 +102,7 @@ def _input_gradients(
             return [
                 gradient * reference.batch_norm_affine(node)[0].reshape(-1, *[1] * (x.ndim - 2))
             ]
-        # These two leave out what a value does to its neighbours, which is good enough for ranking.
+        # These two leave out what a value does to its neighbours, which will do for ranking.
         case ops.Softmax():
             return [gradient * output * (1 - output)]
         case ops.LocalResponseNorm():

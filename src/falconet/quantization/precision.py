@@ -16,6 +16,8 @@ _WIDENING_CYCLES = 0.0365
 _UNCHAINED_DEPTHWISE_CYCLES = 0.09
 # Against the best int8 kernels, where float32 is about four times slower.
 _FLOAT_CYCLES = 0.2
+# A layer leaves its fastest chain if 1% more time takes this share of the outputs' variance away.
+NOISE_PER_PERCENT = 2e-4
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,22 @@ class Rung:
     chain: int | None
     cycles: float
     noise: float
+
+
+Ladders = Mapping[str, Sequence[Rung]]
+Rungs = Mapping[str, Rung]
+
+
+def int8_rungs(ladders: Ladders, noise_per_percent: float = NOISE_PER_PERCENT) -> Rungs:
+    """All int8, with the longest chains whose noise is in proportion to the time that they save."""
+    ladders = {name: ladder[:-1] for name, ladder in ladders.items()}
+    rungs = {name: ladder[0] for name, ladder in ladders.items()}
+    percent = sum(rung.cycles for rung in rungs.values()) / 100
+    for rate, name, rung in climb(ladders, rungs):
+        if rate * percent < noise_per_percent:
+            break
+        rungs[name] = rung
+    return rungs
 
 
 def chains_to_try(graph: Graph, node: Node) -> list[int]:
@@ -48,9 +66,7 @@ def cycles(graph: Graph, node: Node, chain: int | None) -> float:
     return float(each * layer_mult_adds(graph, node) * lanes / weight[0].size)
 
 
-def climb(
-    ladders: Mapping[str, Sequence[Rung]], start: Mapping[str, Rung]
-) -> Iterator[tuple[float, str, Rung]]:
+def climb(ladders: Ladders, start: Rungs) -> Iterator[tuple[float, str, Rung]]:
     """Raise one layer at a time, always the one that sheds the most noise for a cycle.
 
     Gives that rate, the layer and its new rung.

@@ -57,18 +57,19 @@ def default_chain(graph: Graph, node: Node) -> int:
 def _output_quantization(
     graph: Graph, node: Node, tensors: Mapping[str, Quantization], done: Mapping[str, Node]
 ) -> Quantization:
-    kept = kept_channels(graph, node)
-    if kept is not None:
-        parts = [stored for name in node.inputs if (stored := done[name].quantization) is not None]
+    def of(name: str) -> Quantization:
+        return done[name].quantization or _output_quantization(graph, graph[name], tensors, done)
+
+    if (kept := kept_channels(graph, node)) is not None:
+        parts = [of(name) for name in node.inputs]
         return Quantization(
             np.concatenate([part.scale for part in parts]),
             np.concatenate([part.zero_point for part in parts]),
         )[kept]
-    source = node
-    # At another image size a network may gain a pool, whose values lie within its input's range.
-    while source.name not in tensors and isinstance(source.op, ops.Pool | ops.GlobalAveragePool):
-        source = graph[source.inputs[0]]
-    stored = tensors.get(source.name)
+    stored = tensors.get(node.name)
+    if stored is None and isinstance(node.op, ops.Pool | ops.Concat):
+        # At another size a network may gain an adaptive pool, which keeps to its input's range.
+        stored = of(node.inputs[0])
     if stored is None or len(stored.scale) != channel_count(graph, node.name):
         raise FalconetError(f"the calibration is for another network: it lacks {node.name!r}")
     return stored

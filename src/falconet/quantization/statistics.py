@@ -11,8 +11,10 @@ from falconet.graph import Array, Graph, Node, ops
 from falconet.quantization.layout import by_channel, positions
 from falconet.quantization.weights import groups_of
 
-# Past this many weights a row, fitting the rounding takes too long and gains too little.
-MAX_FITTED_ROW = 1200
+# Fitting a layer's rounding takes time, and room in a stored calibration. Long rows and large
+# layers gain the least for it.
+_LONGEST_FITTED_ROW = 1200
+_MOST_FITTED_WEIGHTS = 2_300_000
 _PATCHES = 96  # From each photo, for each layer.
 
 
@@ -33,7 +35,7 @@ def gather(graph: Graph, traces: Iterable[Mapping[str, Array]]) -> Statistics:
     """From one mapping a photo, of tensor names to batches of one."""
     random = np.random.default_rng(0)
     lows, highs, means = (defaultdict[str, list[Array]](list) for _ in range(3))
-    moments = {node.name: _Moments(node) for node in graph.nodes if _can_fit(graph, node)}
+    moments = {node.name: _Moments(node) for node in _layers_to_fit(graph)}
     for trace in traces:
         for name, batch in trace.items():
             values = by_channel(batch)
@@ -44,7 +46,7 @@ def gather(graph: Graph, traces: Iterable[Mapping[str, Array]]) -> Statistics:
                 raise FalconetError(f"layer {name!r} gives NaN or infinity in float32")
         for name, total in moments.items():
             total.add(trace[total.node.inputs[0]][0], graph.shapes[name], random)
-    mean = {name: np.mean(each, axis=0, dtype=np.float64) for name, each in means.items()}
+    mean: dict[str, Array] = {name: np.sum(each, 0, np.float64) / len(each) for name, each in means.items()}
     return Statistics(
         {name: np.stack(each) for name, each in lows.items()},
         {name: np.stack(each) for name, each in highs.items()},
@@ -53,12 +55,16 @@ def gather(graph: Graph, traces: Iterable[Mapping[str, Array]]) -> Statistics:
     )
 
 
-def _can_fit(graph: Graph, node: Node) -> bool:
-    return (
-        isinstance(node.op, ops.Conv)
-        and positions(graph, node.name) > 1
-        and node.weights["weight"][0].size <= MAX_FITTED_ROW
-    )
+def _layers_to_fit(graph: Graph) -> list[Node]:
+    layers = [
+        node
+        for node in graph.nodes
+        if isinstance(node.op, ops.Conv) and positions(graph, node.name) > 1
+        if node.weights["weight"][0].size <= _LONGEST_FITTED_ROW
+    ]
+    layers.sort(key=lambda node: node.weights["weight"].size)
+    totals = np.cumsum([node.weights["weight"].size for node in layers])
+    return layers[: np.count_nonzero(totals <= _MOST_FITTED_WEIGHTS)]
 
 
 class _Moments:

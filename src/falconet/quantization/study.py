@@ -2,81 +2,99 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from falconet.errors import FalconetError
 from falconet.graph import Array, Graph, Node, Preprocessing, Quantization, ops, reference
+from falconet.graph.costs import mult_adds
 from falconet.graph.passes import for_inference
-from falconet.quantization.balance import balance_ranges, channel_numbers
+from falconet.quantization.balance import balance_ranges
 from falconet.quantization.calibration import Calibration, Rounding, shorten
 from falconet.quantization.clipping import noisiest_channels, search_scales
 from falconet.quantization.fitting import fit_rounding
-from falconet.quantization.layout import byte_tensors, is_filter
-from falconet.quantization.precision import Rung, chains_to_try, climb, cycles
+from falconet.quantization.layout import by_channel, byte_tensors, channel_numbers, is_filter
+from falconet.quantization.precision import Ladders, Rung, Rungs, chains_to_try, cycles, int8_rungs
 from falconet.quantization.ranges import likely_range
 from falconet.quantization.rewrite import quantize_graph
 from falconet.quantization.scales import pixel_quantization, range_quantization
-from falconet.quantization.sensitivity import measure_sensitivity
+from falconet.quantization.sensitivity import measure_sensitivity, probe
 from falconet.quantization.statistics import gather
 from falconet.quantization.weights import even_chain, groups_of, least_unit, per_weight
 
-Rungs = Mapping[str, Rung]
-
-# A layer leaves its fastest rung if 1% more time takes this share of the outputs' variance away.
-NOISE_PER_PERCENT = 1e-4
-_PROBED_PHOTOS = 24
-_SEARCHED_PHOTOS = 64
+# Gradients are slow, so a large network gets them on fewer photos.
+_GRADIENT_MULT_ADDS = 10**11
+_LEAST_PROBED, _MOST_PROBED = 6, 24
+_LEAST_SEARCHED, _MOST_SEARCHED = 16, 64
+# Below this much work, compiling takes longer than NumPy does.
+_WORTH_COMPILING = 10**9
 
 
 class Study:
-    """`inputs` are normalised float32 tensors, one a photo, without a batch axis."""
+    """`inputs` are normalised float32 batches of one. `advance` is called as each is measured."""
 
     def __init__(
         self,
         graph: Graph,
         inputs: Sequence[Array],
         preprocessing: Preprocessing | None = None,
-        advance: Callable[[], None] = lambda: None,
+        advance: Callable[[], object] = lambda: None,
     ) -> None:
         self.graph = graph = for_inference(graph)
-        stored = byte_tensors(graph)
-        self.layers = [n for n in graph.nodes if is_filter(n) and n.inputs[0] in stored]
-        if not self.layers:
+        self._preprocessing, stored = preprocessing, byte_tensors(graph)
+        self._layers = [n for n in graph.nodes if is_filter(n) and n.inputs[0] in stored]
+        if not self._layers:
             raise FalconetError("this network has no convolution or linear layer to quantise")
-        self._numbers, owners = channel_numbers(graph, stored)
-        watched = {*owners, *(node.inputs[0] for node in graph.nodes if is_filter(node))}
-        statistics = gather(graph, _traces(graph, watched, inputs, advance))
-        self._covariances = statistics.covariances
-        batches = [x[None] for x in inputs[:_SEARCHED_PHOTOS]]
-        self._sensitivity = measure_sensitivity(graph, batches[:_PROBED_PHOTOS], statistics.means)
+        self._numbers, self._owners = channel_numbers(graph, stored)
+        self._affordable = max(_GRADIENT_MULT_ADDS // mult_adds(graph), _LEAST_PROBED)
+
+        watched = [*self._owners, *(node.inputs[0] for node in graph.nodes if is_filter(node))]
+        seen = gather(graph, _traces(graph, list(dict.fromkeys(watched)), inputs, advance))
+        probed = inputs[: min(self._affordable, _MOST_PROBED)]
+        self._sensitivity = measure_sensitivity(graph, probed, seen.means)
         ranges = {
-            name: likely_range(graph, graph[name], statistics.lows[name], statistics.highs[name])
-            for name in owners
+            name: likely_range(graph, graph[name], seen.lows[name], seen.highs[name])
+            for name in self._owners
         }
         self._plain = Calibration(
-            self._choose_scales(ranges, batches, preprocessing),
-            {node.name: _input_mean(graph, node, statistics.means) for node in self.layers},
+            self._choose_scales(ranges, inputs[: min(self._affordable, _MOST_SEARCHED)]),
+            {node.name: _input_mean(graph, node, seen.means) for node in self._layers},
         )
         self._stored = {
             node.name: node.quantization
             for node in quantize_graph(graph, self._plain, preprocessing).nodes
             if node.quantization is not None
         }
-        self._roundings: dict[tuple[str, int | None], Rounding] = {}
-        self._value_noise = self._noise_of_values(owners[preprocessing is not None :])
-        self.ladders = {node.name: self._ladder(node) for node in self.layers}
+        self._roundings: dict[tuple[str, int], Rounding] = {}
+        self._weight_noise = {
+            node.name: {
+                chain: self._round_weights(node, chain, seen.covariances.get(node.name))
+                for chain in chains_to_try(graph, node)
+            }
+            for node in self._layers
+        }
 
-    def default_rungs(self, noise_per_percent: float = NOISE_PER_PERCENT) -> Rungs:
-        """All int8, with the longest chains whose noise is in proportion to the time they save."""
-        ladders = {name: ladder[:-1] for name, ladder in self.ladders.items()}
-        rungs = {name: ladder[0] for name, ladder in ladders.items()}
-        percent = sum(rung.cycles for rung in rungs.values()) / 100
-        for rate, name, rung in climb(ladders, rungs):
-            if rate * percent < noise_per_percent:
-                break
-            rungs[name] = rung
-        return rungs
+    def expected_ladders(self) -> Ladders:
+        """Each layer's rungs, with the noise that plain rounding of its input should cause."""
+        return self._ladders(
+            {
+                name: self._sensitivity.rounding.get(name, 0) * np.square(stored.scale) / 12
+                for name, stored in self._stored.items()
+            }
+        )
+
+    def observed_ladders(self, inputs: Sequence[Array]) -> Ladders:
+        """The same, with the errors that the first few `inputs` really meet, clipping included."""
+        inputs = inputs[: min(self._affordable, _MOST_PROBED)]
+        noise = {name: np.zeros(len(self._numbers[name])) for name in self._owners}
+        for node, trace, gradient, _ in probe(self.graph, inputs):
+            if node.name in noise:
+                exact, stored = trace.values[node.name], self._stored[node.name]
+                error = reference.dequantize(reference.quantize(exact, stored), stored) - exact
+                effect = by_channel(error * gradient).sum(axis=1, dtype=np.float64)
+                noise[node.name] += np.nan_to_num(effect**2, posinf=0) / len(inputs)
+        return self._ladders(noise)
 
     def calibration(self, rungs: Rungs) -> Calibration:
         chains = {name: rung.chain for name, rung in rungs.items() if rung.chain is not None}
@@ -84,23 +102,23 @@ class Study:
             self._plain,
             chains=chains,
             roundings={
-                name: self._roundings[name, chain]
-                for name, chain in chains.items()
-                if name in self._covariances and (name, chain) in self._roundings
+                key[0]: self._roundings[key] for key in chains.items() if key in self._roundings
             },
             float_layers=frozenset(rungs.keys() - chains.keys()),
         )
 
     def _choose_scales(
-        self, ranges: dict[str, Array], batches: Sequence[Array], pixels: Preprocessing | None
+        self, ranges: dict[str, Array], inputs: Sequence[Array]
     ) -> dict[str, Quantization]:
+        """Settle the pixels and the noisiest channels, then balance the rest around them."""
         graph, first = self.graph, self.graph.nodes[0].name
         inner = {name: bounds for name, bounds in ranges.items() if name != first}
-        channels = noisiest_channels(graph, inner, self._sensitivity)
-        settled = search_scales(graph, batches, ranges, channels)
-        if pixels is not None and first in ranges:
+        enough = len(inputs) >= _LEAST_SEARCHED
+        channels = noisiest_channels(graph, inner, self._sensitivity) if enough else {}
+        settled = search_scales(graph, inputs, ranges, channels)
+        if self._preprocessing is not None and first in ranges:
             channels[first] = np.arange(ranges[first].shape[1])
-            settled[first], _ = pixel_quantization(pixels, len(channels[first]))
+            settled[first], _ = pixel_quantization(self._preprocessing, len(channels[first]))
         fixed: list[int] = []
         for name, stored in settled.items():
             ends = np.array([[0], [255]]) - stored.zero_point
@@ -113,53 +131,64 @@ class Study:
             tensors[name].zero_point[channels[name]] = stored.zero_point
         return tensors
 
-    def _noise_of_values(self, owners: Sequence[str]) -> Array:
-        """The noise from rounding each numbered channel, shared among the layers that read it."""
-        count = max(numbers.max() for numbers in self._numbers.values()) + 1
-        noise = np.zeros(count)
-        for name in owners:
-            steps = self._stored[name].scale.astype(np.float64)
-            noise[self._numbers[name]] = self._sensitivity.rounding.get(name, 0) * steps**2 / 12
-        read = np.concatenate([np.unique(self._numbers[node.inputs[0]]) for node in self.layers])
-        return np.asarray(noise / np.maximum(np.bincount(read, minlength=count), 1))
-
-    def _ladder(self, node: Node) -> list[Rung]:
-        values = self._value_noise[np.unique(self._numbers[node.inputs[0]])].sum()
-        rungs = [
-            Rung(chain, cycles(self.graph, node, chain), values + self._weight_noise(node, chain))
-            for chain in chains_to_try(self.graph, node)
-        ]
-        return [*rungs, Rung(None, cycles(self.graph, node, None), 0)]
-
-    def _weight_noise(self, node: Node, chain: int) -> float:
+    def _round_weights(self, node: Node, chain: int, covariance: Array | None) -> float:
+        """Fit the layer's rounding where that is possible, and give the noise that is left."""
         if node.name not in self._sensitivity.rows:
             return 0
         steps, groups = self._stored[node.inputs[0]].scale, groups_of(node)
         folded = node.weights["weight"] * per_weight(node, steps)
         noise = least_unit(node, folded, even_chain(node, chain)).astype(np.float64) ** 2 / 12
-        if node.name in self._covariances:
+        if covariance is not None:
             node = replace(node, quantization=self._stored.get(node.name))
-            rounding, shares = fit_rounding(node, steps, self._covariances[node.name], chain)
-            self._roundings[node.name, chain] = rounding
+            self._roundings[node.name, chain], shares = fit_rounding(node, steps, covariance, chain)
             noise *= shares
         rows = (noise * self._sensitivity.rows[node.name]).reshape(groups, -1)
         columns = self._sensitivity.columns[node.name] / steps.astype(np.float64) ** 2
         return float(rows.sum(axis=1) @ columns.reshape(groups, -1).sum(axis=1))
 
+    def _ladders(self, value_noise: Mapping[str, Array]) -> Ladders:
+        """A tensor's noise goes when the layers after it leave int8, so it is charged to them."""
+        charges = {name: float(value_noise[name].sum()) for name in self._owners}
+        layers = dict.fromkeys(self._weight_noise, 0.0)
+        for node in self.graph.nodes:
+            readers = self.graph.readers[node.name]
+            filters = [n for n in readers if n.name in layers and n.inputs[0] == node.name]
+            takers = filters or [n for n in readers if n.name in self._numbers]
+            for taker in takers:
+                account = layers if taker.name in layers else charges
+                share = charges.get(node.name, 0) / len(takers)
+                account[taker.name] = account.get(taker.name, 0) + share
+        return {
+            node.name: [
+                *(
+                    Rung(chain, cycles(self.graph, node, chain), noise + layers[node.name])
+                    for chain, noise in self._weight_noise[node.name].items()
+                ),
+                Rung(None, cycles(self.graph, node, None), 0),
+            ]
+            for node in self._layers
+        }
+
 
 def calibrate(
     graph: Graph, inputs: Sequence[Array], preprocessing: Preprocessing | None = None
 ) -> Calibration:
-    """A calibration for plain int8, from normalised float32 inputs without a batch axis."""
+    """A calibration for plain int8, from normalised float32 batches of one photo each."""
     study = Study(graph, inputs, preprocessing)
-    return study.calibration(study.default_rungs())
+    return study.calibration(int8_rungs(study.expected_ladders()))
 
 
 def _traces(
-    graph: Graph, watched: set[str], inputs: Sequence[Array], advance: Callable[[], None]
+    graph: Graph, names: list[str], inputs: Sequence[Array], advance: Callable[[], object]
 ) -> Iterator[dict[str, Array]]:
-    for x in inputs:
-        yield {n.name: value for n, value in reference.trace(graph, x[None]) if n.name in watched}
+    exposed = Graph(graph.nodes, tuple(names))
+    run: Callable[[Array], list[Array]] = partial(reference.run, exposed)
+    if mult_adds(graph) * len(inputs) > _WORTH_COMPILING and 0:
+        from falconet.runtime.engine import Engine
+
+        run = Engine(exposed, cache=False).run
+    for batch in inputs:
+        yield dict(zip(names, run(batch), strict=True))
         advance()
 
 
