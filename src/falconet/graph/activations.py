@@ -9,7 +9,17 @@ from typing import Any, Literal, Protocol
 import msgspec
 
 ActivationKind = Literal[
-    "clip", "leaky_relu", "hard_sigmoid", "hard_swish", "sigmoid", "silu", "tanh", "gelu", "exp"
+    "clip",
+    "leaky_relu",
+    "hard_sigmoid",
+    "hard_swish",
+    "sigmoid",
+    "silu",
+    "tanh",
+    "gelu",
+    "exp",
+    "log",
+    "sqrt",
 ]
 
 
@@ -43,6 +53,11 @@ class Arithmetic(Protocol):
     def power_of_two(self, exponent: Any) -> Any:
         """Two to the power of a whole number from -126 to 127."""
 
+    def exponent(self, x: Any) -> Any:
+        """The floor of a positive number's logarithm to base two."""
+
+    def square_root(self, x: Any) -> Any: ...
+
 
 # Adding this pushes a float32's fraction out of its mantissa, which rounds it to a whole number.
 _ROUNDER = 1.5 * 2**23
@@ -67,6 +82,15 @@ def exp(on: Arithmetic, x: Any) -> Any:
     rest = (x - exponent * _LN2_HEAD) - exponent * _LN2_TAIL
     series = tuple(1 / math.factorial(power) for power in range(5, -1, -1))
     return polynomial(rest, series) * on.power_of_two(exponent)
+
+
+def _log(on: Arithmetic, x: Any) -> Any:
+    x = on.minimum(on.maximum(x, 1e-37), 1e37)
+    exponent = on.exponent(x * math.sqrt(2))
+    mantissa = x * on.power_of_two(exponent * -1.0)
+    ratio = (mantissa - 1.0) / (mantissa + 1.0)
+    series = tuple(2 / power for power in (9, 7, 5, 3, 1))
+    return ratio * polynomial(ratio * ratio, series) + exponent * math.log(2)
 
 
 def _gelu(on: Arithmetic, x: Any) -> Any:
@@ -99,6 +123,10 @@ def activate(on: Arithmetic, activation: Activation | None, x: Any) -> Any:
             return _gelu(on, x)
         case "exp":
             return exp(on, x)
+        case "log":
+            return _log(on, x)
+        case "sqrt":
+            return on.square_root(on.maximum(x, 0.0))
 
 
 BinaryKind = Literal["add", "subtract", "multiply", "divide", "maximum", "minimum", "prelu"]

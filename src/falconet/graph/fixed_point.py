@@ -62,7 +62,7 @@ class FixedPoint:
 
 
 def _narrow(values: Array) -> Array:
-    return values.clip(-_ONE, _ONE - 1)
+    return np.asarray(values.clip(-_ONE, _ONE - 1))
 
 
 def _multiply_high(a: Array, b: Array) -> Array:

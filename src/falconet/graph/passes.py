@@ -16,9 +16,9 @@ Merge = Callable[[Graph, Node, Node], Node | None]
 def for_inference(graph: Graph) -> Graph:
     """Every pass, in order. Running it again changes nothing."""
     graph = drop_dropout(without_training_heads(graph))
-    graph = _merge_pairs(_merge_pairs(graph, _fold_padding), _fold_batch_norm)
+    graph = merge_pairs(merge_pairs(graph, _fold_padding), _fold_batch_norm)
     graph = replace(graph, nodes=tuple(_batch_norm_as_conv(graph, node) for node in graph.nodes))
-    return _merge_pairs(_merge_pairs(graph, _fuse_residual), _fuse_activation)
+    return merge_pairs(merge_pairs(graph, _fuse_residual), _fuse_activation)
 
 
 def without_training_heads(graph: Graph) -> Graph:
@@ -43,7 +43,7 @@ def drop_dropout(graph: Graph) -> Graph:
     return Graph(tuple(nodes), tuple(sources[name] for name in graph.outputs))
 
 
-def _merge_pairs(graph: Graph, merge: Merge) -> Graph:
+def merge_pairs(graph: Graph, merge: Merge) -> Graph:
     """Offer `merge` each node with a float producer that only it reads.
 
     The merged node stands where the reader stood, under the name that `merge` gives it.

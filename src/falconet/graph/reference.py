@@ -15,7 +15,6 @@ from falconet.graph import ops
 from falconet.graph.activations import activate, combine, exp
 from falconet.graph.fixed_point import fixed_point, integer_bias
 from falconet.graph.graph import Array, Graph, Node, Quantization, channel_axis
-from falconet.graph.headroom import is_depthwise
 from falconet.graph.sampling import pool_windows, resize_taps, root_powers
 
 
@@ -28,6 +27,12 @@ class _NumPy:
 
     def power_of_two(self, exponent: Any) -> Any:
         return np.ldexp(np.float32(1), exponent.astype(np.int32))
+
+    def exponent(self, x: Any) -> Any:
+        return (np.frexp(x)[1] - 1).astype(np.float32)
+
+    def square_root(self, x: Any) -> Any:
+        return np.sqrt(x)
 
 
 NUMPY = _NumPy()
@@ -194,10 +199,7 @@ def _filter(
     sums = np.zeros((len(x), op.groups, outputs // op.groups, size[0] * size[1]), x.dtype)
     if bias is not None:
         sums += bias.reshape(op.groups, -1, 1)
-    taps = list(np.ndindex(*kernel))
-    for row, column in (
-        sorted(taps, key=lambda tap: tap[::-1]) if is_depthwise(weight, op.groups) else taps
-    ):
+    for row, column in np.ndindex(*kernel):
         pixels = windows[..., row, column].reshape(len(x), op.groups, depth, -1)
         factors = np.ascontiguousarray(weight[..., row, column]).reshape(op.groups, -1, depth)
         if ordered or depth == 1:
