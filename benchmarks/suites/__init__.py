@@ -1,0 +1,16 @@
+"""Every suite, in the order in which a full run takes them."""
+
+from benchmarks.suites import accuracy, footprint, speed
+from benchmarks.suites.suite import Suite
+
+SUITES = {
+    "latency": Suite(speed.latency, tuple(speed.TARGETS)),
+    "frame": Suite(speed.frame, ["mobilenet_v2"]),
+    "threads": Suite(speed.two_threads, ["mobilenet_v2"]),
+    "avx2": Suite(speed.avx2, speed.MOBILENETS, {"ONEDNN_MAX_CPU_ISA": "AVX2"}),
+    "imported": Suite(speed.imported, ["mobilenet_v2_onnx"]),
+    "accuracy": Suite(accuracy.top1, tuple(accuracy.EXPECTED)),
+    "process": Suite(footprint.whole_process, ["mobilenet_v2"]),
+    "compile": Suite(footprint.first_compile, ["mobilenet_v2"]),
+    "memory": Suite(footprint.load_memory, ["vgg16"]),
+}

@@ -1,0 +1,159 @@
+"""Latency against the peers, and against Falconet's other configurations."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from operator import attrgetter
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from benchmarks import peers
+from benchmarks.entrant import Entrant
+from benchmarks.networks import PHOTO, MissingInputError, Network
+from benchmarks.peers import open_vino
+from benchmarks.results import Row, Timing
+from benchmarks.suites.suite import Findings, Settings
+from benchmarks.timing import race
+from falconet.graph import Array, Precision
+from falconet.graph.costs import mult_adds
+from falconet.runtime.model import Model
+from falconet.runtime.peak import multiply_peak
+
+FALCONET = "Falconet"
+PRECISIONS: tuple[Precision, ...] = ("int8", "float32")
+
+# The speed-up to show: int8 against any peer, and float32 against float32 peers.
+TARGETS = {
+    "mobilenet_v1": (1.45, 1.15),
+    "mobilenet_v2": (2.0, 1.15),
+    "mobilenet_v3_small": (2.0, 1.15),
+    "squeezenet1_1": (1.25, 1.3),
+    "googlenet": (1.1, 1.4),
+    "resnet18": (1.0, 1.6),
+    "vgg16": (1.0, 2.0),
+    "efficientnet_b0": (1.7, 1.15),
+    "mobilenet_v4": (1.7, 1.15),
+    "ultraface": (1.7, 1.15),
+}
+MOBILENETS = ("mobilenet_v1", "mobilenet_v2", "mobilenet_v3_small")
+# This share of the multiply peak meets a target, except where float32 counts on Winograd.
+NEAR_PEAK = 0.85
+WINOGRAD = ("squeezenet1_1", "googlenet", "resnet18", "vgg16")
+
+
+def latency(network: Network, settings: Settings) -> Findings:
+    threads = settings.threads
+    ours = [_ours(network, precision, threads) for precision in PRECISIONS]
+    timings = _time(network, [*ours, *peers.entrants(network, threads)], settings)
+    yield from timings
+    int8, float32, *others = timings
+    int8_target, float_target = TARGETS[network.name]
+    yield _against_best("int8 against any peer", network, int8, others, int8_target)
+
+    floats = [timing for timing in others if timing.precision == "float32"]
+    if network.name in MOBILENETS:
+        named = [timing for timing in floats if timing.engine in ("ONNX Runtime", "OpenVINO")]
+        measure = "float32 against ONNX Runtime and OpenVINO"
+        yield _against_best(measure, network, float32, named, float_target)
+        yield _speedup("float32 against float32 peers", float32, _fastest(floats))
+    else:
+        yield _against_best("float32 against float32 peers", network, float32, floats, float_target)
+
+
+def frame(network: Network, settings: Settings) -> Findings:
+    """The peers' side resizes only the centre crop, and is spared normalising and sorting."""
+    model = Model(network.spec("int8"), threads=settings.threads)
+    pixels = np.asarray(Image.open(PHOTO).resize((1280, 720)))
+    _, size, _ = model.input_shape
+    assert model.spec.preprocessing
+    side = round(720 * size / (model.spec.preprocessing.resize or size))
+    crop = pixels[(720 - side) // 2 :, (1280 - side) // 2 :][:side, :side]
+    cv2.setNumThreads(settings.threads)
+
+    def resize_and_run(peer: Entrant) -> Sequence[Array]:
+        cv2.resize(crop, (size, size), interpolation=cv2.INTER_AREA)
+        return peer.run()
+
+    entrants = [Entrant(FALCONET, "int8", lambda: [model(pixels).class_id], comparable=False)]
+    for peer in peers.entrants(network, settings.threads):
+        entrants.append(
+            replace(peer, engine=f"OpenCV + {peer.engine}", run=partial(resize_and_run, peer))
+        )
+    ours, *others = _time(network, entrants, settings)
+    yield from (ours, *others)
+    yield _speedup("1280x720 frame to top-5", ours, _fastest(others), 2.5)
+
+
+def two_threads(network: Network, settings: Settings) -> Findings:
+    for precision in PRECISIONS:
+        entrants = [_ours(network, precision, threads) for threads in (2, 1)]
+        two, one = _time(network, entrants, settings)
+        two.threads, one.threads = 2, 1
+        yield from (two, one)
+        yield _speedup(f"two threads against one, {precision}", two, one, 1.7)
+
+
+def avx2(network: Network, settings: Settings) -> Findings:
+    """Needs a process that started with ONEDNN_MAX_CPU_ISA=AVX2."""
+    if not cv2.checkHardwareSupport(cv2.CPU_AVX2):
+        raise MissingInputError("this CPU has no AVX2")
+    threads = settings.threads
+    entrants = [_ours(network, "int8", threads, "avx2"), open_vino.int8_entrant(network, threads)]
+    ours, theirs = _time(network, entrants, settings)
+    yield from (ours, theirs)
+    yield _speedup("int8, both held to AVX2", ours, theirs, 1.0)
+
+
+def imported(network: Network, settings: Settings) -> Findings:
+    """The zoo's network against the same checkpoint, exported by PyTorch and read back."""
+    zoo = Network(network.name.removesuffix("_onnx"))
+    for precision in PRECISIONS:
+        native = replace(_ours(zoo, precision, settings.threads), engine="Falconet's zoo")
+        timings = _time(network, [_ours(network, precision, settings.threads), native], settings)
+        yield from timings
+        # Level, to within the noise of a run.
+        yield _speedup(f"imported against the zoo's, {precision}", timings[0], timings[1], 0.97)
+
+
+def _ours(
+    network: Network, precision: Precision, threads: int, target: str | None = None
+) -> Entrant:
+    model = Model(network.spec(precision), threads=threads, target=target)
+    return Entrant(FALCONET, precision, partial(model.run, network.sample))
+
+
+def _time(network: Network, entrants: Sequence[Entrant], settings: Settings) -> list[Timing]:
+    expected = _ours(network, "float32", settings.threads).run()
+    cosines = [entrant.check(expected) for entrant in entrants]
+    times = race([entrant.run for entrant in entrants], settings.rounds)
+    about = settings.suite, network.name, network.weights or "random"
+    return [
+        Timing(*about, entrant.engine, entrant.precision, settings.threads, ms, cosine)
+        for entrant, ms, cosine in zip(entrants, times, cosines, strict=True)
+    ]
+
+
+def _fastest(timings: Sequence[Timing]) -> Timing:
+    return min(timings, key=attrgetter("ms"))
+
+
+def _speedup(measure: str, ours: Timing, theirs: Timing, target: float | None = None) -> Row:
+    ratio = theirs.ms / ours.ms
+    row = Row(measure, ours.network, ratio, f"{ratio:.2f}x: {ours.ms:.2f} ms against {theirs}")
+    if target is not None:
+        row.target, row.met = f"{target}x", ratio >= target
+    return row
+
+
+def _against_best(
+    measure: str, network: Network, ours: Timing, others: Sequence[Timing], target: float
+) -> Row:
+    row = _speedup(measure, ours, _fastest(others), target)
+    peak = multiply_peak("int8" if ours.precision == "int8" else "float32") * ours.threads
+    row.share_of_peak = mult_adds(network.graph) / (ours.ms / 1000) / peak
+    needs_winograd = ours.precision == "float32" and network.name in WINOGRAD
+    if not row.met and row.share_of_peak >= NEAR_PEAK and not needs_winograd:
+        row.met, row.target = True, f"{row.target}, or {NEAR_PEAK:.0%} of peak"
+    return row
