@@ -20,7 +20,7 @@ def case(request):
     graph = for_inference(zoo.build(request.param, width=0.25, imgsz=(70, 64), classes=10))
     x = np.random.default_rng(0).standard_normal((1, *graph.input_shape), np.float32)
     (expected,) = reference.run(graph, x)
-    return graph, x, pytest.approx(expected, abs=1e-4 * np.abs(expected).max())
+    return graph, x, pytest.approx(expected, abs=1e-4 * float(np.abs(expected).max()))
 
 
 def test_the_onnx_file_computes_the_graph(case, tmp_path):
