@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from falconet.api.models import ZooEntry, models
     from falconet.api.predict import predict
     from falconet.api.quantize import QuantizeReport, quantize
-    from falconet.errors import FalconetError, GraphError, MissingExtraError
+    from falconet.errors import FalconetError, GraphError, InputError, MissingExtraError
     from falconet.graph import (
         HARD_SIGMOID,
         HARD_SWISH,
@@ -50,7 +50,7 @@ _EXPORTS = {
     "api.models": ("ZooEntry", "models"),
     "api.predict": ("predict",),
     "api.quantize": ("QuantizeReport", "quantize"),
-    "errors": ("FalconetError", "GraphError", "MissingExtraError"),
+    "errors": ("FalconetError", "GraphError", "InputError", "MissingExtraError"),
     "graph": ("Activation", "Builder", "Graph", "ModelSpec", "Preprocessing", "Tensor"),
     "graph.activations": ("HARD_SIGMOID", "HARD_SWISH", "RELU", "RELU6", "SIGMOID", "SILU"),
     "quantization.guard": ("AccuracyError",),
@@ -78,6 +78,7 @@ __all__ = [
     "Graph",
     "GraphError",
     "ImageError",
+    "InputError",
     "MissingExtraError",
     "Model",
     "ModelSpec",

@@ -67,6 +67,16 @@ def test_exif_orientation_is_applied_once(kind, orientation):
         np.testing.assert_array_equal(read_pixels(form), upright)
 
 
+@pytest.mark.parametrize("mode", ["L", "RGB", "RGBA"])
+@pytest.mark.parametrize("size", [(600, 300), (1, 5), (5, 1)])
+def test_turning_keeps_every_pixel(mode, size):
+    for orientation in range(1, 9):
+        image = Image.fromarray(scene(*size)).convert(mode)
+        image.getexif()[ExifTags.Base.Orientation] = orientation
+        upright = np.asarray(ImageOps.exif_transpose(image).convert("RGB"))
+        assert difference(read_pixels(image), upright).max() == 0
+
+
 def test_one_scene_in_eight_orientations(shared_data):
     first, *others = map(read_pixels, sorted(shared_data.glob("images/exif/*.jpg")))
     assert len(others) == 7

@@ -43,13 +43,14 @@ def _why_no_answer(spec: ModelSpec) -> str | None:
         shapes = ", ".join("x".join(map(str, shape)) for shape in spec.graph.output_shapes)
         return f"{spec.name} outputs {shapes}, not one score a class: it serves run and bench only"
     if spec.preprocessing is None:
-        return _no_preprocessing(spec)
+        return no_preprocessing(spec)
     if len(class_labels(spec)) != classes:
         return f"{spec.name} scores {classes} classes but has {len(class_labels(spec))} labels"
     return None
 
 
-def _no_preprocessing(spec: ModelSpec) -> str:
+def no_preprocessing(spec: ModelSpec) -> str:
+    """What to tell a user who gives photos to a model that takes only tensors."""
     return (
         f"{spec.name} does not say how to normalise a photo: record that with "
         "falconet convert FILE -o OUT.falconet --mean M --std S"
@@ -65,8 +66,6 @@ class Model:
     def __init__(
         self, spec: ModelSpec, *, threads: int | None = None, target: str | None = None
     ) -> None:
-        if threads is not None and threads < 1:
-            raise FalconetError(f"threads must be 1 or more, not {threads}")
         self.spec = spec
         self.labels = class_labels(spec)
         self._asked_for = {"threads": threads, "target": target}
@@ -110,7 +109,7 @@ class Model:
     def preprocess(self, image: ImageLike, *, bgr: bool = False) -> Array:
         """A picture resized, cropped and normalised into a batch of one for `run`."""
         if self.spec.preprocessing is None:
-            raise FalconetError(_no_preprocessing(self.spec))
+            raise FalconetError(no_preprocessing(self.spec))
         return self.engine.preprocess(read_pixels(image), _is_bgr(image, bgr))
 
     @overload
@@ -187,9 +186,8 @@ class Model:
     def _classify(
         self, image: ImageLike, pixels: Pixels, bgr: bool, top: int, alone: bool = False
     ) -> Classification:
-        labels = self.labels
-        class_id, confidence = self.engine.classify(pixels, bgr, min(top, len(labels)), alone)
-        names = [labels[index] for index in class_id.tolist()]
+        class_id, confidence = self.engine.classify(pixels, bgr, top, alone)
+        names = [self.labels[index] for index in class_id.tolist()]
         return Classification(class_id, names, confidence, source_name(image))
 
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 from PIL.JpegImagePlugin import JpegImageFile
 
-from falconet.errors import FalconetError, MissingExtraError
+from falconet.errors import InputError, MissingExtraError
 
 Pixels: TypeAlias = NDArray[np.uint8]
 Encoded: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
@@ -22,6 +22,7 @@ MAX_PIXELS = 250_000_000
 # first uncommon one imports every plugin.
 _OTHER_FORMATS = ("PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "JPEG2000", "AVIF")
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+_STRIP = 256
 # EXIF orientation: whether to swap the axes, then the step along the rows and the columns.
 _UPRIGHT = {
     1: (False, 1, 1),
@@ -35,7 +36,7 @@ _UPRIGHT = {
 }
 
 
-class ImageError(FalconetError, ValueError):
+class ImageError(InputError):
     """A picture that cannot be found or read."""
 
 
@@ -99,7 +100,7 @@ def _decode(encoded: Encoded) -> Pixels:
     with _as_file(encoded) as file:
         image = _open(file if file.seekable() else io.BytesIO(file.read()))
         if image.format == "JPEG" and image.mode == "RGB":
-            return _upright(_decode_in_place(image), image)
+            return _upright(_decode_in_place(image), image)[..., :3]
         return _from_pil(image)
 
 
@@ -143,7 +144,7 @@ def _decode_in_place(image: Image.Image) -> Pixels:
     pixels = np.zeros((image.height, image.width, 4), np.uint8)
     image.im = memory = Image.frombuffer("RGBX", image.size, pixels, "raw", "RGBX", 0, 1).im
     image.load()
-    return pixels[..., :3] if image.im is memory else np.asarray(image)
+    return pixels if image.im is memory else np.asarray(image)
 
 
 def _from_pil(image: Image.Image) -> Pixels:
@@ -166,7 +167,16 @@ def _upright(pixels: Pixels, loaded: Image.Image) -> Pixels:
         swap, down, across = _UPRIGHT[loaded.getexif().get(ExifTags.Base.Orientation, 1)]
     except Exception:  # Damaged metadata does not spoil the picture.
         return pixels
-    return (pixels.swapaxes(0, 1) if swap else pixels)[::down, ::across]
+    turned = (pixels.swapaxes(0, 1) if swap else pixels)[::down, ::across]
+    if not swap and across == 1:
+        return turned
+    # Whole pixels, a strip at a time that stays in cache: several times faster than a plain copy.
+    upright = np.empty(turned.shape, np.uint8)
+    pixel = {1: "u1", 3: "V3", 4: "u4"}[pixels[0, 0].size]
+    source, result = (np.atleast_3d(each).view(pixel) for each in (turned, upright))
+    for left in range(0, upright.shape[1], _STRIP):
+        result[:, left : left + _STRIP] = source[:, left : left + _STRIP]
+    return upright
 
 
 def _from_16_bit_grey(image: Image.Image) -> Image.Image:
