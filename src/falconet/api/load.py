@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal, get_args
 
-import falconet
 from falconet.errors import FalconetError
 from falconet.formats.falconet_file import read_model, verify_model
 from falconet.graph import Graph, ModelSpec, Precision
@@ -18,6 +17,7 @@ from falconet.zoo.random_weights import random_model, with_random_weights
 from falconet.zoo.registry import ImageSize, image_size, input_size, unknown_name
 
 ModelSource = str | os.PathLike[str] | Graph | ModelSpec
+PACKAGE = Path(__file__).parents[1]
 
 
 def load(
@@ -138,9 +138,9 @@ def _pretrained_int8(name: str, imgsz: ImageSize | None) -> ModelSpec:
 
 def _fingerprint() -> str:
     """Changes with any code, record or calibration that goes into a quantised zoo model."""
-    root, digest = Path(falconet.__file__).parent, hashlib.sha256()
+    digest = hashlib.sha256()
     for package in ("graph", "zoo", "quantization"):
-        for path in sorted((root / package).rglob("*.*")):
+        for path in sorted((PACKAGE / package).rglob("*.*")):
             if path.parent.name != "__pycache__":
                 digest.update(path.read_bytes())
     return digest.hexdigest()

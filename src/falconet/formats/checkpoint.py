@@ -8,8 +8,8 @@ import shutil
 import tempfile
 import urllib.request
 from contextlib import suppress
+from io import BufferedIOBase
 from pathlib import Path
-from typing import IO
 
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
@@ -59,7 +59,7 @@ def fetch_from_torchvision(url: str) -> dict[str, Array]:
         return _read_state_dict(file, url)
 
 
-def _download(url: str, file: IO[bytes]) -> None:
+def _download(url: str, file: BufferedIOBase) -> None:
     from rich.console import Console
     from rich.progress import wrap_file
 
@@ -81,13 +81,13 @@ def _download(url: str, file: IO[bytes]) -> None:
         raise FalconetError(f"cannot download {url} ({error}); {_WAY_OUT}") from error
 
 
-def _has_hash(file: IO[bytes], name: str) -> bool:
+def _has_hash(file: BufferedIOBase, name: str) -> bool:
     file.seek(0)
-    digest = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+    digest = hashlib.file_digest(file, "sha256").hexdigest()
     return digest.startswith(Path(name).stem.rpartition("-")[2])
 
 
-def _read_state_dict(file: IO[bytes], url: str) -> dict[str, Array]:
+def _read_state_dict(file: BufferedIOBase, url: str) -> dict[str, Array]:
     import torch
 
     file.seek(0)

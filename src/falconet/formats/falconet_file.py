@@ -12,7 +12,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from falconet.errors import FalconetError, GraphError
-from falconet.formats.falconet_header import Header, pack, unpack
+from falconet.formats.falconet_header import Header, encode, pack, unpack
 from falconet.graph import Array, ModelSpec, Preprocessing
 from falconet.graph.ops import Shape, require
 from falconet.graph.verifier import verify
@@ -20,6 +20,7 @@ from falconet.storage import atomic_write
 
 VERSION = 1
 MAX_RESIZE = 16_384
+_LFS_POINTER = b"version https://git-lfs"
 _KEY = "falconet"
 _STORED_TYPES = ("F32", "I8", "U8")
 
@@ -40,9 +41,7 @@ def write_model(spec: ModelSpec, path: Path) -> None:
     try:
         verify_model(spec)
         header, tensors = pack(spec)
-        model = msgspec.json.encode(header)
-        # Never write what could not be read back.
-        msgspec.json.decode(model, type=Header)
+        model = encode(header)
         envelope = _Envelope(VERSION, _checksum(model, tensors), msgspec.Raw(model))
         with atomic_write(path) as draft:
             # safetensors makes a file that only its owner can read; a model gets the usual mode.
@@ -74,8 +73,9 @@ def read_model(path: Path) -> ModelSpec:
 
 
 def _read_container(path: Path) -> tuple[_Envelope, dict[str, Array]]:
-    # safetensors' own errors do not tell a missing file from a folder or a forbidden one.
-    path.open("rb").close()
+    with path.open("rb") as start:
+        if start.read(len(_LFS_POINTER)) == _LFS_POINTER:
+            raise FalconetError(f"{path} is a Git LFS pointer, not a model: run `git lfs pull`")
     # A mapping would count the file against the process's memory a second time.
     with safe_open(path, "numpy", backend="pread") as file:
         text = (file.metadata() or {}).get(_KEY)

@@ -53,8 +53,19 @@ class Labels(msgspec.Struct, forbid_unknown_fields=True):
     ids: tuple[str, ...] = ()
 
 
+def encode(record: msgspec.Struct) -> bytes:
+    """A record as JSON that is sure to read back unchanged. NumPy's scalars count as Python's."""
+    text = msgspec.json.encode(record, enc_hook=_plain)
+    return msgspec.json.encode(msgspec.json.decode(text, type=type(record)))
+
+
+def _plain(value: object) -> object:
+    require(isinstance(value, np.generic | np.ndarray), f"it holds a {type(value).__name__}")
+    return np.asarray(value).tolist()
+
+
 def pack(spec: ModelSpec) -> tuple[Header, dict[str, Array]]:
-    """All arrays of one type go end to end in one tensor, since an entry for each costs 70 bytes."""
+    """Arrays of one type go end to end in one tensor: an entry for each would cost 70 bytes."""
     graph = spec.graph
     positions = {node.name: index for index, node in enumerate(graph.nodes)}
     pools: dict[str, list[Array]] = {"float32": [], "int8": [], "uint8": []}
@@ -68,7 +79,7 @@ def pack(spec: ModelSpec) -> tuple[Header, dict[str, Array]]:
         layers.append(Layer(node.name, node.op, inputs, shapes, len(stored[0]) if stored else 0))
     tensors = {name: np.concatenate(parts) for name, parts in pools.items() if parts}
     if spec.labels or spec.label_ids:
-        text = msgspec.json.encode(Labels(spec.labels, spec.label_ids))
+        text = encode(Labels(spec.labels, spec.label_ids))
         require(len(text) < MAX_LABEL_BYTES, f"its labels take over {MAX_LABEL_BYTES:,} bytes")
         tensors["labels"] = np.frombuffer(zlib.compress(text, 9), np.uint8)
     header = Header(

@@ -92,7 +92,9 @@ def build(
     size = input_size(name, imgsz)
     if not (isinstance(width, Real) and 0 < width <= MAX_WIDTH):
         raise FalconetError(f"width is {width!r}, but must be above 0 and at most {MAX_WIDTH}")
+    if not (isinstance(classes, Integral) and classes > 0):
+        raise FalconetError(f"classes is {classes!r}, but must be a whole number above 0")
     try:
-        return find(name).define(Builder((3, *size), seed), width, classes)
+        return find(name).define(Builder((3, *size), seed), width, int(classes))
     except GraphError as error:
         raise GraphError(f"{name} cannot be built at {size[0]}x{size[1]}: {error}") from None

@@ -63,7 +63,7 @@ PRETRAINED = {
         layer_names.MOBILENET_V1,
         Recipe("bicubic", mean=_HALF, std=_HALF),
     ),
-    "mobilenet_v2": _timm("mobilenetv2_100.ra_in1k", 0.729, layer_names.MOBILENET_V2, _BICUBIC),
+    "mobilenet_v2": _timm("mobilenetv2_100.ra_in1k", 0.730, layer_names.MOBILENET_V2, _BICUBIC),
     "mobilenet_v3_small": _timm(
         "mobilenetv3_small_100.lamb_in1k", 0.676, layer_names.MOBILENET_V3_SMALL, _BICUBIC
     ),
