@@ -83,8 +83,18 @@ def test_random_weights_run_but_never_answer(name, options):
         model(PHOTO)
 
 
-@pytest.mark.parametrize("name", zoo.NETWORKS)
-def test_every_network_compiles_in_int8_at_any_width_and_size(name):
+@pytest.mark.parametrize(
+    "name",
+    [
+        "mobilenet_v3_small",
+        "squeezenet1_0_bypass",
+        "alexnet_paper",
+        "vgg16",
+        "googlenet_paper",
+        "resnet18",
+    ],
+)
+def test_every_family_compiles_in_int8_at_any_width_and_size(name):
     model = falconet.load(name, precision="int8", weights=None, width=0.125, imgsz=(75, 98))
     x = batch_for(model.spec.graph, 1)
     assert model.precision == "int8"

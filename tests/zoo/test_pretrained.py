@@ -25,7 +25,10 @@ SMALLER = {"vgg16": 64, "vgg19": 64, "resnet50": 96}
 
 
 def from_timm(name, real):
-    module = timm.create_model(zoo.PRETRAINED[name].source.rpartition("/")[2], pretrained=real)
+    # Left empty, VGG's weights are not drawn twice.
+    with torch.device("cpu" if real else "meta"):
+        module = timm.create_model(zoo.PRETRAINED[name].source.rpartition("/")[2], pretrained=real)
+    module = module if real else module.to_empty(device="cpu")
     config = timm.data.resolve_model_data_config(module)
     if name in SMALLER:
         config["input_size"] = (3, SMALLER[name], SMALLER[name])
@@ -80,9 +83,8 @@ def test_real_weights_match_timm_on_more_photos(name, shared_data):
 def test_a_checkpoint_of_the_same_layout_matches_its_library_from_pixels(name, monkeypatch):
     torch.manual_seed(0)
     on_hub = zoo.PRETRAINED[name].source.startswith(HUB)
-    with torch.device("meta"):  # Spares drawing the weights twice.
-        module, transform = from_timm(name, real=False) if on_hub else from_torchvision(name)
-    settle(module.to_empty(device="cpu"), [SMALLER.get(name, 224)] * 2)
+    module, transform = from_timm(name, real=False) if on_hub else from_torchvision(name)
+    settle(module, [SMALLER.get(name, 224)] * 2)
     fetch = "fetch_from_hub" if on_hub else "fetch_from_torchvision"
     monkeypatch.setattr(checkpoint, fetch, lambda source: arrays(module))
     monkeypatch.setattr(pretrained, "cached", lambda name, key, make: make())
