@@ -21,6 +21,7 @@ FALCONET = [sys.executable, "-m", "falconet"]
 @pytest.fixture(autouse=True)
 def workspace(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
     write_model(colour_model(), tmp_path / "m.falconet")
     for label, colour in {"red": "red", "green": "lime", "blue": "blue"}.items():
         write(tmp_path / f"photos/{label}/1.jpg", colour)

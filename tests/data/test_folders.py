@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from support.pictures import write
 
@@ -93,6 +95,28 @@ def test_a_test_folder_is_read_only_when_named_itself(data):
 def test_mistakes_are_named(data, names, split, message):
     with pytest.raises(FalconetError, match=message):
         read_split(data(*names), split)
+
+
+def test_a_tilde_is_home_and_an_empty_name_is_nowhere(data, monkeypatch):
+    root = data("a/1.jpg")
+    monkeypatch.setenv("HOME", str(root))
+    monkeypatch.chdir(root)
+    assert read_split("~").samples == calibration_samples("~") == (Sample(root / "a/1.jpg", "a"),)
+    for read in (read_split, calibration_samples):
+        with pytest.raises(FalconetError, match="an empty name"):
+            read("")
+
+
+def test_a_locked_class_folder_is_kept_so_that_reading_names_it(data, monkeypatch):
+    root, scandir = data("a/1.jpg", "b/2.jpg"), os.scandir
+
+    def locked(folder):
+        if folder == root / "b":
+            raise PermissionError
+        return scandir(folder)
+
+    monkeypatch.setattr(os, "scandir", locked)
+    assert read_split(root).samples == (Sample(root / "a/1.jpg", "a"), Sample(root / "b", "b"))
 
 
 def test_public_data_sets(shared_data):

@@ -57,6 +57,17 @@ def test_a_source_may_reuse_its_buffer_or_its_file(tmp_path):
         assert list(first_pixels(expand(source))) == [[level] * 3 for level in range(20)]
 
 
+def test_a_failing_source_loses_no_earlier_result():
+    def names():
+        yield from "abc"
+        raise ConnectionError
+
+    results = map_ahead(names(), lambda name: lambda: name, str, workers=2)
+    assert list(itertools.islice(results, 3)) == ["a", "b", "c"]
+    with pytest.raises(ConnectionError):
+        next(results)
+
+
 def test_an_unreadable_picture_raises_in_its_turn_or_is_reported(tmp_path):
     for name, contents in {"1.png": "red", "2.png": b"junk", "3.png": "blue"}.items():
         write(tmp_path / name, contents)

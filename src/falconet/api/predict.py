@@ -3,7 +3,6 @@
 import itertools
 import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Unpack
 
 from falconet.api.model_argument import LoadOptions, ModelLike, resolve
@@ -12,6 +11,7 @@ from falconet.runtime.model import check_can_answer
 from falconet.vision.drawing import DrawingFolder, encode_drawing
 from falconet.vision.images import Pixels
 from falconet.vision.results import Classification
+from falconet.vision.sources import user_path
 from falconet.vision.streams import OnError, Progress, Source, expand
 
 
@@ -44,7 +44,7 @@ def predict(
         return []
     listed = all(isinstance(run, list) for run in runs)
     images = list(itertools.chain(*runs)) if listed else itertools.chain(*runs)
-    folder = None if save is None else DrawingFolder(Path(save))
+    folder = None if save is None else DrawingFolder(user_path(save))
     loaded = resolve(model, check_can_answer, **options)
 
     def finish(result: Classification, pixels: Pixels) -> tuple[Classification, bytes]:

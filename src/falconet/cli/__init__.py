@@ -4,6 +4,7 @@ Commands import `falconet.api` only when they run, so that each starts with just
 """
 
 import io
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -16,6 +17,8 @@ _INTERRUPTED = 130
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and give its exit status. A user's mistake is one line on stderr."""
+    # NumPy's idle BLAS threads would spin for a tenth of a second, on the cores that we need.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -32,6 +35,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
         complain(
             f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error
         )
+        _discard_unwritable_output()
     except MemoryError:
         complain("out of memory")
     return 1
+
+
+def _discard_unwritable_output() -> None:
+    """Python would otherwise try once more at exit, and print a second error."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from falconet.data.records import Sample, Split
 from falconet.errors import FalconetError
-from falconet.vision.sources import find_images, images_under, subfolders
+from falconet.vision.sources import find_images, images_under, subfolders, user_path
 
 _ROLES = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -16,7 +16,9 @@ _ROLES = {
 
 def read_split(data: str | os.PathLike[str], split: str | None = None) -> Split:
     """The named split. By default: validation, else test, else train, else the whole folder."""
-    root = Path(data)
+    root = user_path(data)
+    if not os.fspath(data):  # An unset shell variable must not mean the current folder.
+        raise FalconetError("expected a folder of photos, but got an empty name")
     if not root.is_dir():
         problem = "expected a folder of photos" if root.exists() else "no such folder"
         raise FalconetError(f"{root}: {problem}")
@@ -32,8 +34,8 @@ def calibration_samples(data: str | os.PathLike[str]) -> tuple[Sample, ...]:
 
     `data` may also be a glob or one file. Photos in class folders carry their labels.
     """
-    root = Path(data)
-    if not root.is_dir():
+    root = user_path(data)
+    if not (os.fspath(data) and root.is_dir()):
         return tuple(Sample(path) for path in find_images(data))
     splits = [folder for folder in _split_folders(root) if _role(folder.name) != "test"]
     samples = [
@@ -80,10 +82,13 @@ def _choose(root: Path, splits: list[Path], wanted: str | None) -> Path:
 
 def _samples(folder: Path) -> list[Sample]:
     depth = len(folder.parts)
-    return [
-        Sample(path, path.parts[depth] if len(path.parts) > depth + 1 else None)
-        for path in images_under(folder)
-    ]
+
+    def label(path: Path) -> str | None:
+        # A class folder that could not be listed stands in for its photos.
+        inside = len(path.parts) > depth + 1 or (path != folder and path.is_dir())
+        return path.parts[depth] if inside else None
+
+    return [Sample(path, label(path)) for path in images_under(folder)]
 
 
 def _some(samples: list[Sample], folder: Path) -> tuple[Sample, ...]:

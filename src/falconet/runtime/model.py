@@ -38,7 +38,10 @@ def check_can_answer(spec: ModelSpec) -> None:
 def _why_no_answer(spec: ModelSpec) -> str | None:
     classes = class_count(spec)
     if spec.provenance.random:
-        return f"{spec.name} has no trained weights: random ones serve run and bench only"
+        return (
+            f"{spec.name} as loaded has no trained weights, and random ones serve run and bench "
+            "only: 'falconet models' lists the pretrained networks, all at width 1"
+        )
     if classes is None:
         shapes = ", ".join("x".join(map(str, shape)) for shape in spec.graph.output_shapes)
         return f"{spec.name} outputs {shapes}, not one score a class: it serves run and bench only"

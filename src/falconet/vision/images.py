@@ -174,7 +174,7 @@ def _upright(pixels: Pixels, loaded: Image.Image) -> Pixels:
     upright = np.empty(turned.shape, np.uint8)
     pixel = {1: "u1", 3: "V3", 4: "u4"}[pixels[0, 0].size]
     source, result = (np.atleast_3d(each).view(pixel) for each in (turned, upright))
-    for left in range(0, upright.shape[1], _STRIP):
+    for left in range(0, len(upright[0]), _STRIP):
         result[:, left : left + _STRIP] = source[:, left : left + _STRIP]
     return upright
 

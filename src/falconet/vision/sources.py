@@ -23,7 +23,7 @@ def find_images(source: str | os.PathLike[str]) -> list[Path]:
     name = os.fspath(source)
     if not name:
         raise ImageError("expected a file, a folder or a glob, but got an empty name")
-    path = Path(name if os.path.lexists(name) else os.path.expanduser(name))  # noqa: PTH111
+    path = user_path(name)
     if _is_folder(path):
         images, problem = images_under(path), "no images in this folder"
     elif os.path.lexists(path):
@@ -37,6 +37,11 @@ def find_images(source: str | os.PathLike[str]) -> list[Path]:
     if not images:
         raise ImageError(f"{name}: {problem}")
     return images
+
+
+def user_path(name: str | os.PathLike[str]) -> Path:
+    """A path with ~ expanded, which Python and a shell's quotes leave as it is."""
+    return Path(name if os.path.lexists(name) else os.path.expanduser(name))  # noqa: PTH111
 
 
 def images_under(folder: Path) -> list[Path]:

@@ -83,6 +83,10 @@ def _steps(
             else:
                 yield from finished(keep=0)
                 yield partial(at_once, image)
+    except Exception:
+        yield from finished(keep=0)  # The source failed, but what it gave before is still good.
+        raise
+    else:
         yield from finished(keep=0)
     finally:
         pool.shutdown(cancel_futures=True)
