@@ -30,7 +30,7 @@ def noisiest_channels(
     noise = {
         name: sensitivity.rounding[name] * np.square((bounds[1] - bounds[0]) / 255) / 12
         for name, bounds in ranges.items()
-        if name in sensitivity.rounding and positions(graph, name) >= _LEAST_POSITIONS
+        if graph[name].inputs and positions(graph, name) >= _LEAST_POSITIONS
     }
     ranked = np.sort(np.concatenate([np.zeros(_MOST_CHANNELS + 1), *noise.values()]))
     least = max(_LEAST_NOISE, ranked[-_MOST_CHANNELS - 1])

@@ -64,20 +64,6 @@ def kept_channels(graph: Graph, node: Node) -> Array | None:
     return _moved_channels(graph, node) if isinstance(op, _MOVES) else None
 
 
-def channel_numbers(graph: Graph, tensors: set[str]) -> tuple[dict[str, Array], list[str]]:
-    """A number for each distinct scale, by tensor and channel; and the tensors that own them."""
-    numbers: dict[str, Array] = {}
-    owners, count = [], 0
-    for node in (node for node in graph.nodes if node.name in tensors):
-        if (kept := kept_channels(graph, node)) is not None:
-            numbers[node.name] = np.concatenate([numbers[name] for name in node.inputs])[kept]
-        else:
-            numbers[node.name] = count + np.arange(channel_count(graph, node.name))
-            count += len(numbers[node.name])
-            owners.append(node.name)
-    return numbers, owners
-
-
 def _moved_channels(graph: Graph, node: Node) -> Array | None:
     numbered, first = [], 0
     for name in node.inputs:

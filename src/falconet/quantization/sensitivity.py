@@ -37,7 +37,12 @@ def heads(graph: Graph) -> list[str]:
     for node in reversed(graph.nodes):
         if is_filter(node) or node.name in inner:
             inner.update(node.inputs)
-    found = [name for name in graph.outputs if name in inner]
+    # An output may also tap the network part of the way, as a backbone's feature maps do.
+    taps = set(inner)
+    for node in graph.nodes:
+        if not is_filter(node) and taps.intersection(node.inputs):
+            taps.add(node.name)
+    found = [name for name in graph.outputs if name in taps]
     for node in graph.nodes:
         if is_filter(node) and node.name not in inner:
             reader = graph.only_reader(node.name)

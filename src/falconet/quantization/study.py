@@ -10,15 +10,15 @@ from falconet.errors import FalconetError
 from falconet.graph import Array, Graph, Node, Preprocessing, Quantization, ops, reference
 from falconet.graph.costs import mult_adds
 from falconet.graph.passes import for_inference
-from falconet.quantization.balance import balance_ranges
 from falconet.quantization.calibration import Calibration, Rounding, shorten
 from falconet.quantization.clipping import noisiest_channels, search_scales
 from falconet.quantization.fitting import fit_rounding
-from falconet.quantization.layout import by_channel, byte_tensors, channel_numbers, is_filter
+from falconet.quantization.layout import by_channel, byte_tensors, is_filter, kept_channels
 from falconet.quantization.precision import Ladders, Rung, Rungs, chains_to_try, cycles, int8_rungs
 from falconet.quantization.ranges import likely_range
 from falconet.quantization.rewrite import quantize_graph
-from falconet.quantization.scales import pixel_quantization, range_quantization
+from falconet.quantization.room import with_room
+from falconet.quantization.scales import range_quantization
 from falconet.quantization.sensitivity import measure_sensitivity, probe
 from falconet.quantization.statistics import gather
 from falconet.quantization.weights import even_chain, groups_of, least_unit, per_weight
@@ -42,11 +42,15 @@ class Study:
         advance: Callable[[], object] = lambda: None,
     ) -> None:
         self.graph = graph = for_inference(graph)
-        self._preprocessing, stored = preprocessing, byte_tensors(graph)
+        stored = byte_tensors(graph)
         self._layers = [n for n in graph.nodes if is_filter(n) and n.inputs[0] in stored]
         if not self._layers:
             raise FalconetError("this network has no convolution or linear layer to quantise")
-        self._numbers, self._owners = channel_numbers(graph, stored)
+        self._owners = [
+            node.name
+            for node in graph.nodes
+            if node.name in stored and kept_channels(graph, node) is None
+        ]
         self._affordable = max(_GRADIENT_MULT_ADDS // mult_adds(graph), _LEAST_PROBED)
 
         watched = [*self._owners, *(node.inputs[0] for node in graph.nodes if is_filter(node))]
@@ -79,7 +83,7 @@ class Study:
         """Each layer's rungs, with the noise that plain rounding of its input should cause."""
         return self._ladders(
             {
-                name: self._sensitivity.rounding.get(name, 0) * np.square(stored.scale) / 12
+                name: self._sensitivity.rounding[name] * np.square(stored.scale) / 12
                 for name, stored in self._stored.items()
             }
         )
@@ -87,7 +91,7 @@ class Study:
     def observed_ladders(self, inputs: Sequence[Array]) -> Ladders:
         """The same, with the errors that the first few `inputs` really meet, clipping included."""
         inputs = inputs[: min(self._affordable, _MOST_PROBED)]
-        noise = {name: np.zeros(len(self._numbers[name])) for name in self._owners}
+        noise = {name: np.zeros(len(self._stored[name].scale)) for name in self._owners}
         for node, trace, gradient, _ in probe(self.graph, inputs):
             if node.name in noise:
                 exact, stored = trace.values[node.name], self._stored[node.name]
@@ -110,31 +114,17 @@ class Study:
     def _choose_scales(
         self, ranges: dict[str, Array], inputs: Sequence[Array]
     ) -> dict[str, Quantization]:
-        """Settle the pixels and the noisiest channels, then balance the rest around them."""
-        graph, first = self.graph, self.graph.nodes[0].name
-        inner = {name: bounds for name, bounds in ranges.items() if name != first}
         enough = len(inputs) >= _LEAST_SEARCHED
-        channels = noisiest_channels(graph, inner, self._sensitivity) if enough else {}
-        settled = search_scales(graph, inputs, ranges, channels)
-        if self._preprocessing is not None and first in ranges:
-            channels[first] = np.arange(ranges[first].shape[1])
-            settled[first], _ = pixel_quantization(self._preprocessing, len(channels[first]))
-        fixed: list[int] = []
-        for name, stored in settled.items():
-            ends = np.array([[0], [255]]) - stored.zero_point
-            ranges[name][:, channels[name]] = ends * stored.scale
-            fixed.extend(self._numbers[name][channels[name]])
-        ranges = balance_ranges(graph, ranges, self._numbers, self._sensitivity, fixed)
-        tensors = {name: range_quantization(bounds) for name, bounds in ranges.items()}
-        for name, stored in settled.items():
-            tensors[name].scale[channels[name]] = shorten(stored.scale)
-            tensors[name].zero_point[channels[name]] = stored.zero_point
+        channels = noisiest_channels(self.graph, ranges, self._sensitivity) if enough else {}
+        wider = with_room(self.graph, ranges, self._sensitivity)
+        tensors = {name: range_quantization(bounds) for name, bounds in wider.items()}
+        for name, found in search_scales(self.graph, inputs, ranges, channels).items():
+            tensors[name].scale[channels[name]] = found.scale
+            tensors[name].zero_point[channels[name]] = found.zero_point
         return tensors
 
     def _round_weights(self, node: Node, chain: int, covariance: Array | None) -> float:
         """Fit the layer's rounding where that is possible, and give the noise that is left."""
-        if node.name not in self._sensitivity.rows:
-            return 0
         steps, groups = self._stored[node.inputs[0]].scale, groups_of(node)
         folded = node.weights["weight"] * per_weight(node, steps)
         noise = least_unit(node, folded, even_chain(node, chain)).astype(np.float64) ** 2 / 12
@@ -153,7 +143,7 @@ class Study:
         for node in self.graph.nodes:
             readers = self.graph.readers[node.name]
             filters = [n for n in readers if n.name in layers and n.inputs[0] == node.name]
-            takers = filters or [n for n in readers if n.name in self._numbers]
+            takers = filters or [n for n in readers if n.name in self._stored]
             for taker in takers:
                 account = layers if taker.name in layers else charges
                 share = charges.get(node.name, 0) / len(takers)
@@ -183,7 +173,7 @@ def _traces(
 ) -> Iterator[dict[str, Array]]:
     exposed = Graph(graph.nodes, tuple(names))
     run: Callable[[Array], list[Array]] = partial(reference.run, exposed)
-    if mult_adds(graph) * len(inputs) > _WORTH_COMPILING and 0:
+    if mult_adds(graph) * len(inputs) > _WORTH_COMPILING:
         from falconet.runtime.engine import Engine
 
         run = Engine(exposed, cache=False).run
