@@ -4,6 +4,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 
+# The large installs skip compiling, so Python must be free to cache what it does import.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint format bench wheel
 
 demo: $(VENV)/.plain

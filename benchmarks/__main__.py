@@ -13,6 +13,7 @@ from benchmarks.networks import MissingInputError
 from benchmarks.results import Results, Row, markdown
 from benchmarks.suites import SUITES
 from benchmarks.suites.suite import Settings
+from falconet.compiler.targets import choose_target
 from falconet.runtime.threads import default_threads
 
 PACKAGES = ("falconet", "onnxruntime", "openvino", "nncf", "ai-edge-litert", "ncnn")
@@ -57,6 +58,7 @@ def _machine() -> dict[str, str]:
     model = "".join(f", {key} {cpu[key]}" for key in ("family", "model") if key in cpu)
     return {
         "CPU": f"{cpu.get('brand_raw', cpu['arch'])}{model}, {default_threads()} cores",
+        "Falconet's target": choose_target().name,
         "system": f"{platform.system()} {platform.machine()}, Python {platform.python_version()}",
         "packages": ", ".join(f"{name} {version(name)}" for name in PACKAGES),
     }

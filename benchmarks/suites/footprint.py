@@ -75,6 +75,8 @@ def load_memory(network: Network, settings: Settings) -> Findings:
 
 
 def _output(command: Sequence[str], **environment: str) -> str:
+    # Without cached bytecode, `import torchvision` would take several times as long as for a user.
+    environment["PYTHONDONTWRITEBYTECODE"] = ""
     return subprocess.check_output(command, env=os.environ | environment, text=True)
 
 

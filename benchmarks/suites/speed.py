@@ -16,6 +16,7 @@ from benchmarks.peers import open_vino
 from benchmarks.results import Row, Timing
 from benchmarks.suites.suite import Findings, Settings
 from benchmarks.timing import race
+from falconet.compiler.targets import host_targets
 from falconet.graph import Array, Precision
 from falconet.graph.costs import mult_adds
 from falconet.runtime.model import Model
@@ -97,7 +98,7 @@ def two_threads(network: Network, settings: Settings) -> Findings:
 
 def avx2(network: Network, settings: Settings) -> Findings:
     """Needs a process that started with ONEDNN_MAX_CPU_ISA=AVX2."""
-    if not cv2.checkHardwareSupport(cv2.CPU_AVX2):
+    if all(target.name != "avx2" for target in host_targets()):
         raise MissingInputError("this CPU has no AVX2")
     threads = settings.threads
     entrants = [_ours(network, "int8", threads, "avx2"), open_vino.int8_entrant(network, threads)]
