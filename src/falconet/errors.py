@@ -9,6 +9,10 @@ class GraphError(FalconetError, ValueError):
     """A network that is malformed, or past a stated limit."""
 
 
+class InputError(FalconetError, ValueError):
+    """An array of the wrong type or shape."""
+
+
 class MissingExtraError(FalconetError, ImportError):
     """A feature whose optional dependencies are not installed."""
 

@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from falconet.graph import ops
+from falconet.graph.activations import SIGMOID
 from falconet.graph.graph import Graph, Node
 from falconet.graph.reference import batch_norm_affine
 
@@ -41,6 +42,31 @@ def drop_dropout(graph: Graph) -> Graph:
             sources[node.name] = node.name
             nodes.append(replace(node, inputs=inputs))
     return Graph(tuple(nodes), tuple(sources[name] for name in graph.outputs))
+
+
+def with_float_inputs(graph: Graph) -> Graph:
+    """Put a float32 copy, spelled as a Reshape, before each float filter that reads bytes."""
+    nodes: dict[str, Node] = {}
+    for node in graph.nodes:
+        is_float_filter = isinstance(node.op, ops.Conv | ops.Linear) and not node.is_integer
+        if is_float_filter and graph[source := node.inputs[0]].quantization is not None:
+            name = f"{source} as float32"
+            while name in graph.shapes:
+                name += "'"
+            nodes.setdefault(name, Node(name, ops.Reshape(graph.shapes[source]), (source,)))
+            node = replace(node, inputs=(name, *node.inputs[1:]))
+        nodes[node.name] = node
+    return replace(graph, nodes=tuple(nodes.values()))
+
+
+def ends_in_probabilities(graph: Graph) -> bool:
+    """Whether the first output has been through a softmax or a sigmoid."""
+    node = graph[graph.outputs[0]]
+    while isinstance(
+        node.op, ops.Reshape | ops.Transpose | ops.Dropout | ops.Slice | ops.GlobalAveragePool
+    ):
+        node = graph[node.inputs[0]]
+    return isinstance(node.op, ops.Softmax) or getattr(node.op, "activation", None) == SIGMOID
 
 
 def merge_pairs(graph: Graph, merge: Merge) -> Graph:

@@ -8,10 +8,12 @@ import numpy as np
 from falconet.errors import GraphError
 from falconet.graph.fixed_point import MAX_SUM, integer_bias
 from falconet.graph.graph import Graph, Node, channel_axis
-from falconet.graph.ops import Constant, Conv, Input, require
+from falconet.graph.ops import Constant, Conv, Input, Shape, require
+from falconet.graph.spec import Preprocessing
 
 MAX_LAYERS = 10_000
 MAX_RANK = 6
+MAX_RESIZE = 16_384
 MAX_TENSOR_VALUES = 2**28
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
@@ -32,6 +34,25 @@ def verify(graph: Graph) -> None:
             _verify_quantization(graph, node)
         except GraphError as error:
             raise node.blame(error) from None
+
+
+def verify_preprocessing(preprocessing: Preprocessing, input_shape: Shape) -> None:
+    require(
+        len(input_shape) == 3 and input_shape[0] in (1, 3),
+        f"photos need a network with an input of 1 or 3 channels, not {input_shape}",
+    )
+    require(
+        all(abs(value) <= 1e6 for value in preprocessing.mean),
+        f"mean is {preprocessing.mean}, but must be on the 0-255 scale",
+    )
+    require(
+        all(1e-6 <= value <= 1e6 for value in preprocessing.std),
+        f"std is {preprocessing.std}, but must be above zero, on the 0-255 scale",
+    )
+    require(
+        preprocessing.resize is None or 1 <= preprocessing.resize <= MAX_RESIZE,
+        f"resize is {preprocessing.resize}, but must be from 1 to {MAX_RESIZE:,}",
+    )
 
 
 def _verify_size(graph: Graph, node: Node) -> None:

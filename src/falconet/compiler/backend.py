@@ -1,0 +1,84 @@
+"""From functions of LLVM IR to an object file, and from an object file to code that can be called."""
+
+import itertools
+from collections.abc import Collection, Mapping
+from functools import cache
+
+import llvmlite.binding as llvm
+
+from falconet.compiler.code import Code
+from falconet.compiler.targets import Target
+
+_library_numbers = itertools.count()
+
+
+@cache
+def _initialize() -> None:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+
+
+def _target_machine(target: Target) -> llvm.TargetMachine:
+    _initialize()
+    host = llvm.get_process_triple()
+    triple = (
+        host
+        if host.replace("arm64", "aarch64").startswith(target.architecture)
+        else f"{target.architecture}-linux-gnu"
+    )
+    features = ",".join(f"+{feature}" for feature in target.features)
+    return llvm.Target.from_triple(triple).create_target_machine(
+        target.cpu, features, opt=2, reloc="pic", codemodel="small"
+    )
+
+
+def _module(
+    machine: llvm.TargetMachine, functions: Mapping[str, Code], exported: Collection[str]
+) -> llvm.ModuleRef:
+    declarations = sorted({line for code in functions.values() for line in code.declarations})
+    definitions = [code.definition(name, name in exported) for name, code in functions.items()]
+    # Without these widths LLVM splits 512-bit vectors in two.
+    attributes = (
+        'attributes #0 = { nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" }'
+    )
+    module = llvm.parse_assembly("\n".join([*declarations, *definitions, attributes]))
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    # Kernels are written as they should run. All that is left is to put variables in registers.
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.run(
+        module,
+        llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=0)),
+    )
+    return module
+
+
+def object_code(target: Target, functions: Mapping[str, Code], exported: Collection[str]) -> bytes:
+    machine = _target_machine(target)
+    return bytes(machine.emit_object(_module(machine, functions, exported)))
+
+
+def assembly(target: Target, functions: Mapping[str, Code]) -> str:
+    machine = _target_machine(target)
+    return str(machine.emit_assembly(_module(machine, functions, functions)))
+
+
+class Library:
+    """Machine code in this process's memory, for as long as this object lives."""
+
+    def __init__(self, code: bytes, symbols: Collection[str]) -> None:
+        _initialize()
+        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for symbol in symbols:
+            builder.export_symbol(symbol)
+        self._jit = _jit()
+        self._tracker = builder.link(self._jit, f"falconet{next(_library_numbers)}")
+
+    def address(self, symbol: str) -> int:
+        return int(self._tracker[symbol])
+
+
+@cache
+def _jit() -> llvm.LLJIT:
+    return llvm.create_lljit_compiler(use_jit_link=True)

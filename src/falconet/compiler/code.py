@@ -1,0 +1,366 @@
+"""A small writer of LLVM IR: typed values with Python's operators, loops and variables.
+
+It writes text directly. llvmlite's own builder would take longer than LLVM takes to compile it.
+"""
+
+import itertools
+import struct
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+_BITS = {"i1": 1, "i8": 8, "i16": 16, "i32": 32, "i64": 64, "float": 32, "double": 64, "ptr": 64}
+
+
+class Type(NamedTuple):
+    """A scalar, or with `lanes` a vector."""
+
+    element: str
+    lanes: int = 0
+
+    def __str__(self) -> str:
+        return f"<{self.lanes} x {self.element}>" if self.lanes else self.element
+
+    def times(self, lanes: int) -> "Type":
+        return Type(self.element, lanes)
+
+    @property
+    def bits(self) -> int:
+        return _BITS[self.element]
+
+    @property
+    def is_float(self) -> bool:
+        return self.element in ("float", "double")
+
+    @property
+    def suffix(self) -> str:
+        """How the type is spelled in the name of an overloaded intrinsic."""
+        return (
+            f"v{self.lanes}" if self.lanes else ""
+        ) + f"{'f' if self.is_float else 'i'}{self.bits}"
+
+
+VOID, BOOL, POINTER = Type("void"), Type("i1"), Type("ptr")
+I8, I16, I32, I64 = Type("i8"), Type("i16"), Type("i32"), Type("i64")
+F32, F64 = Type("float"), Type("double")
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Value:
+    """Integers are signed, except in // and %. Adding to a pointer counts bytes."""
+
+    code: "Code"
+    type: Type
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+    def like(self, other: "Operand") -> "Value":
+        return other if isinstance(other, Value) else self.code.constant(self.type, other)
+
+    def _binary(self, integer: str, floating: str, other: "Operand") -> "Value":
+        operation = floating + self.code.float_flags if self.type.is_float else integer
+        return self.code.emit(self.type, f"{operation} {self}, {self.like(other).name}")
+
+    def __add__(self, other: "Operand") -> "Value":
+        if self.type != POINTER:
+            return self._binary("add", "fadd", other)
+        if other == 0:
+            return self
+        offset = other if isinstance(other, Value) else f"i64 {other}"
+        return self.code.emit(POINTER, f"getelementptr i8, {self}, {offset}")
+
+    def __sub__(self, other: "Operand") -> "Value":
+        return self._binary("sub", "fsub", other)
+
+    def __rsub__(self, other: float) -> "Value":
+        return self.like(other) - self
+
+    def __mul__(self, other: "Operand") -> "Value":
+        return self._binary("mul", "fmul", other)
+
+    def __truediv__(self, other: "Operand") -> "Value":
+        return self._binary("", "fdiv", other)
+
+    def __rtruediv__(self, other: float) -> "Value":
+        return self.like(other) / self
+
+    def __floordiv__(self, other: "Operand") -> "Value":
+        return self._binary("udiv", "", other)
+
+    def __mod__(self, other: "Operand") -> "Value":
+        return self._binary("urem", "", other)
+
+    def __and__(self, other: "Operand") -> "Value":
+        return self._binary("and", "", other)
+
+    def __or__(self, other: "Operand") -> "Value":
+        return self._binary("or", "", other)
+
+    def __xor__(self, other: "Operand") -> "Value":
+        return self._binary("xor", "", other)
+
+    def __lshift__(self, other: "Operand") -> "Value":
+        return self._binary("shl", "", other)
+
+    def __rshift__(self, other: "Operand") -> "Value":
+        return self._binary("ashr", "", other)
+
+    def shift_in_zeros(self, other: "Operand") -> "Value":
+        return self._binary("lshr", "", other)
+
+    def _compare(self, integer: str, floating: str, other: "Operand") -> "Value":
+        test = f"fcmp {floating}" if self.type.is_float else f"icmp {integer}"
+        return self.code.emit(
+            BOOL.times(self.type.lanes), f"{test} {self}, {self.like(other).name}"
+        )
+
+    def __lt__(self, other: "Operand") -> "Value":
+        return self._compare("slt", "olt", other)
+
+    def __gt__(self, other: "Operand") -> "Value":
+        return self._compare("sgt", "ogt", other)
+
+    def equals(self, other: "Operand") -> "Value":
+        return self._compare("eq", "oeq", other)
+
+    def to(self, element: Type, unsigned: bool = False) -> "Value":
+        """Convert each lane's number. Floats truncate on their way to integers."""
+        source, result = self.type, element.times(self.type.lanes)
+        if source == result:
+            return self
+        if source.is_float != result.is_float:
+            operation = "fptosi" if source.is_float else "sitofp"
+        elif source.is_float:
+            operation = "fpext" if source.bits < result.bits else "fptrunc"
+        else:
+            operation = "trunc" if source.bits > result.bits else "zext" if unsigned else "sext"
+        return self.code.emit(result, f"{operation} {self} to {result}")
+
+    def view(self, element: Type) -> "Value":
+        """The same bits, as lanes of another type."""
+        result = element.times(self.type.lanes * self.type.bits // element.bits)
+        return (
+            self if result == self.type else self.code.emit(result, f"bitcast {self} to {result}")
+        )
+
+    def lane(self, index: int) -> "Value":
+        return self.code.emit(self.type.times(0), f"extractelement {self}, i32 {index}")
+
+    def splat(self, lanes: int) -> "Value":
+        one = self.type.times(1)
+        return self.code.emit(one, f"insertelement {one} poison, {self}, i32 0").pick([0] * lanes)
+
+    def pick(self, lanes: Iterable[int], other: "Value | None" = None) -> "Value":
+        """A vector of the given lanes, which count on into `other`. Lane -1 holds anything."""
+        lanes = list(lanes)
+        if lanes == list(range(self.type.lanes)):
+            return self
+        mask = ", ".join("i32 poison" if lane < 0 else f"i32 {lane}" for lane in lanes)
+        second = other or f"{self.type} poison"
+        result = self.type.times(len(lanes))
+        return self.code.emit(
+            result, f"shufflevector {self}, {second}, {I32.times(len(lanes))} <{mask}>"
+        )
+
+    def resized(self, lanes: int) -> "Value":
+        """Cut to `lanes`, or extended with lanes that hold anything."""
+        return self.pick(lane if lane < self.type.lanes else -1 for lane in range(lanes))
+
+    def split(self, lanes: int) -> list["Value"]:
+        return [
+            self.pick(range(start, start + lanes)) for start in range(0, self.type.lanes, lanes)
+        ]
+
+
+Operand = Value | float
+
+
+def join(vectors: Sequence[Value]) -> Value:
+    """Vectors of one element type, end to end."""
+    if len(vectors) == 1:
+        return vectors[0]
+    half = (len(vectors) + 1) // 2
+    left, right = join(vectors[:half]), join(vectors[half:])
+    size = max(left.type.lanes, right.type.lanes)
+    lanes = [*range(left.type.lanes), *range(size, size + right.type.lanes)]
+    return left.resized(size).pick(lanes, right.resized(size))
+
+
+@dataclass(frozen=True, slots=True)
+class Variable:
+    """A value that changes in a loop. It ends up in a register."""
+
+    slot: Value
+    type: Type
+
+    def get(self) -> Value:
+        return self.slot.code.emit(self.type, f"load {self.type}, {self.slot}")
+
+    def set(self, value: Value) -> None:
+        self.slot.code.do(f"store {value}, {self.slot}")
+
+    def add(self, amount: Operand) -> None:
+        self.set(self.get() + amount)
+
+
+class Code:
+    """The body of one function. With `fused`, a float multiply and add may be rounded once."""
+
+    def __init__(self, parameters: Sequence[Type], fused: bool = False) -> None:
+        self.parameters = [Value(self, type, f"%p{index}") for index, type in enumerate(parameters)]
+        self.float_flags = " contract" if fused else ""
+        self.declarations: set[str] = set()
+        self._slots: list[str] = []
+        self._lines: list[str] = []
+        self._numbers = itertools.count()
+
+    def definition(self, name: str, exported: bool = False) -> str:
+        header = f"define {'' if exported else 'internal '}void @{name}({_listed(self.parameters)}) #0 {{"
+        return "\n".join([header, *self._slots, *self._lines, "ret void\n}\n"])
+
+    def emit(self, type: Type, instruction: str) -> Value:
+        name = f"%v{next(self._numbers)}"
+        self._lines.append(f"{name} = {instruction}")
+        return Value(self, type, name)
+
+    def do(self, instruction: str) -> None:
+        self._lines.append(instruction)
+
+    def constant(self, type: Type, number: float) -> Value:
+        if type.is_float:
+            (rounded,) = (
+                struct.unpack("f", struct.pack("f", number)) if type.bits == 32 else (number,)
+            )
+            text = "0x" + struct.pack(">d", rounded).hex()
+        else:
+            text = str(int(number))
+        return Value(self, type, f"splat ({type.element} {text})" if type.lanes else text)
+
+    def constants(self, element: Type, numbers: Iterable[float]) -> Value:
+        lanes = [self.constant(element, number) for number in numbers]
+        return Value(self, element.times(len(lanes)), f"<{_listed(lanes)}>")
+
+    def call(self, result: Type, name: str, *arguments: Value) -> Value:
+        """Call an LLVM intrinsic."""
+        self.declarations.add(f"declare {result} @{name}({_listed(x.type for x in arguments)})")
+        instruction = f"call {result} @{name}({_listed(arguments)})"
+        if result != VOID:
+            return self.emit(result, instruction)
+        self.do(instruction)
+        return Value(self, VOID, "")
+
+    def call_own(self, function: str, *arguments: Value) -> None:
+        """Call a function of the same module."""
+        self.do(f"call void @{function}({_listed(arguments)})")
+
+    def call_one_of(self, functions: Sequence[str], index: Value, *arguments: Value) -> None:
+        labels, after = [self._label() for _ in functions], self._label()
+        cases = " ".join(f"{index.like(case)}, label %{label}" for case, label in enumerate(labels))
+        self.do(f"switch {index}, label %{after} [{cases}]")
+        for label, function in zip(labels, functions, strict=True):
+            self.do(f"{label}:")
+            self.call_own(function, *arguments)
+            self.do(f"br label %{after}")
+        self.do(f"{after}:")
+
+    def lanewise(self, name: str, first: Value, *others: Operand) -> Value:
+        """Call an intrinsic whose arguments and result share one type, such as "sqrt" or "umax"."""
+        return self.call(
+            first.type, f"llvm.{name}.{first.type.suffix}", first, *map(first.like, others)
+        )
+
+    def load(self, type: Type, pointer: Value, again: bool = False) -> Value:
+        """`again` keeps LLVM from holding an earlier load of this address in a scarce register."""
+        return self.emit(type, f"load {'volatile ' * again}{type}, {pointer}, align 1")
+
+    def store(self, value: Value, pointer: Value) -> None:
+        self.do(f"store {value}, {pointer}, align 1")
+
+    def prefetch(self, pointer: Value) -> None:
+        read, second_level, data = (self.constant(I32, flag) for flag in (0, 2, 1))
+        self.call(VOID, "llvm.prefetch.p0", pointer, read, second_level, data)
+
+    def select(self, condition: Value, chosen: Value, otherwise: Operand) -> Value:
+        return self.emit(chosen.type, f"select {condition}, {chosen}, {chosen.like(otherwise)}")
+
+    def maximum(self, a: Value, b: Operand) -> Value:
+        return self.select(a > b, a, b) if a.type.is_float else self.lanewise("smax", a, b)
+
+    def minimum(self, a: Value, b: Operand) -> Value:
+        return self.select(a < b, a, b) if a.type.is_float else self.lanewise("smin", a, b)
+
+    def clamp(self, value: Value, low: Operand, high: Operand) -> Value:
+        return self.minimum(self.maximum(value, low), high)
+
+    def power_of_two(self, exponent: Value) -> Value:
+        return ((exponent.to(I32) + 127) << 23).view(F32)
+
+    def exponent(self, x: Value) -> Value:
+        return ((x.view(I32) >> 23) - 127).to(F32)
+
+    def square_root(self, x: Value) -> Value:
+        return self.lanewise("sqrt", x)
+
+    def stack(self, type: Type) -> Value:
+        """The address of room for one value."""
+        slot = Value(self, POINTER, f"%v{next(self._numbers)}")
+        self._slots.append(f"{slot.name} = alloca {type}")
+        return slot
+
+    def variable(self, initial: Value) -> Variable:
+        variable = Variable(self.stack(initial.type), initial.type)
+        variable.set(initial)
+        return variable
+
+    def _label(self) -> str:
+        return f"b{next(self._numbers)}"
+
+    @contextmanager
+    def loop(self, count: Value | int) -> Iterator[Value]:
+        """Run the body `count` times, which must be at least once, with the index from 0."""
+        if count == 1:
+            yield self.constant(I64, 0)
+            return
+        counter, top, after = self.variable(self.constant(I64, 0)), self._label(), self._label()
+        self.do(f"br label %{top}\n{top}:")
+        index = counter.get()
+        yield index
+        counter.set(following := index + 1)
+        self.do(f"br {following.equals(count)}, label %{after}, label %{top}\n{after}:")
+
+    @contextmanager
+    def walk(
+        self, count: Value | int, *cursors: tuple[Value, Value | int]
+    ) -> Iterator[list[Value]]:
+        """A loop in which each (start, step) cursor moves on by its step."""
+        variables = [self.variable(start) for start, _ in cursors]
+        with self.loop(count):
+            yield [variable.get() for variable in variables]
+            for variable, (_, step) in zip(variables, cursors, strict=True):
+                variable.add(step)
+
+    @contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        body, after = self._label(), self._label()
+        self.do(f"br {condition}, label %{body}, label %{after}\n{body}:")
+        yield
+        self.do(f"br label %{after}\n{after}:")
+
+    @contextmanager
+    def forever(self) -> Iterator[str]:
+        """A loop that ends at `leave` with the label that this gives."""
+        top, after = self._label(), self._label()
+        self.do(f"br label %{top}\n{top}:")
+        yield after
+        self.do(f"br label %{top}\n{after}:")
+
+    def leave(self, label: str, condition: Value) -> None:
+        onward = self._label()
+        self.do(f"br {condition}, label %{label}, label %{onward}\n{onward}:")
+
+
+def _listed(items: Iterable[object]) -> str:
+    return ", ".join(map(str, items))

@@ -1,0 +1,1 @@
+"""One file an operation. Each kernel is written once, over the interface in targets.base."""

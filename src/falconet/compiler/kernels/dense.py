@@ -1,0 +1,221 @@
+"""Full, grouped and pointwise convolution, and fully connected layers.
+
+A tile of pixels by vectors of output channels stays in registers, while each pixel's input words
+are broadcast in turn against the packed weights.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+import numpy as np
+
+from falconet.compiler.code import I32, Value, Variable
+from falconet.compiler.kernels import convert
+from falconet.compiler.kernels.convolution import Blocks, Convolution, load_weights
+from falconet.compiler.kernels.epilogue import Batch
+from falconet.compiler.kernels.kernel import Kernel, Part
+from falconet.compiler.kernels.tiles import Tile, TileChooser
+from falconet.graph.graph import Array
+from falconet.graph.headroom import in_words
+
+# A filter of this many words or fewer is written out, with no loop.
+_UNROLLED_WORDS = 9
+# Weights this small stay in the first-level cache, so each tile of pixels can meet all of them.
+_RESIDENT_BYTES = 16 * 1024
+_CACHE_LINE = 64
+
+
+def dense(layer: Convolution, row_counts: Sequence[int]) -> list[Part]:
+    """The layer's kernels, tiled for calls that each compute one of `row_counts` rows."""
+    reduction = _Reduction(layer)
+    groups, lanes = layer.op.groups, layer.target.lanes
+    outputs, depth = len(layer.weight) // groups, layer.weight.shape[1]
+    steps = zip(layer.accesses(Blocks(0, 0, 0, 0, 0, 0)), layer.pixel_steps, strict=True)
+    gaps = [access.row_step != layer.width * step for access, step in steps]
+    chooser = TileChooser(
+        reduction.dot, reduction.words, layer.width, row_counts, gaps[0], any(gaps)
+    )
+    width = chooser.best_columns(-(-outputs // lanes)) * lanes
+    if groups > 1:
+        starts = range(0, outputs, width)
+        cuts = [
+            Blocks(first, min(width, outputs - first), groups, outputs, 0, depth)
+            for first in starts
+        ]
+    else:
+        whole, rest = divmod(outputs, width)
+        cuts = [Blocks(0, width, whole, width, 0, 0), Blocks(whole * width, rest, 1, 0, 0, 0)]
+    parts = []
+    for blocks in (blocks for blocks in cuts if blocks.channels and blocks.count):
+        tile = chooser.best_tile(-(-blocks.channels // lanes))
+        code = _DenseKernel(layer, reduction, blocks, tile, chooser.tiles(tile) // len(row_counts))
+        parts.append(layer.part(code, blocks, blocks.channels / len(layer.weight)))
+    return parts
+
+
+class _Reduction:
+    """The input words that one output pixel sums over, as runs that lie together in memory."""
+
+    def __init__(self, layer: Convolution) -> None:
+        outputs, _, height, width = layer.weight.shape
+        taps = in_words(layer.weight.transpose(0, 2, 3, 1), layer.word)
+        joined = layer.tap_step == 4 * taps.shape[3]
+        # (count, step in bytes) of the loops around a run.
+        self.loops = [(height, layer.tap_row_step), (1 if joined else width, layer.tap_step)]
+        self.runs = taps.reshape(outputs, height * self.loops[1][0], -1, layer.word)
+        self.run_words = self.runs.shape[2]
+        self.words = self.runs.shape[1] * self.run_words
+        self.dot = layer.choose_dot(self.runs)
+
+
+class _DenseKernel(Kernel):
+    def __init__(
+        self, layer: Convolution, reduction: _Reduction, blocks: Blocks, tile: Tile, tiles: int
+    ) -> None:
+        super().__init__(layer.machine, blocks.first_channels)
+        self.layer, self.reduction, self.dot = layer, reduction, reduction.dot
+        self.tile, self.channels = tile, blocks.channels
+        self.lane_channels = self._lane_channels()
+        self.records.add(self._packed_weights)
+        self.word_bytes = self.records.record_bytes // reduction.words
+        accesses = layer.accesses(blocks)
+        self.row_steps = [access.row_step for access in accesses]
+        block_steps = [access.block_step for access in accesses]
+        self.ahead: Variable | None = None
+        self.ahead_step = -(-self.word_bytes // tiles)
+        if self.records.record_bytes * blocks.count <= _RESIDENT_BYTES:
+            with self._each_tile(layer.pointers(self)) as pixels:
+                zero = self.rows.like(0)
+                with self.each_block(*((zero, step) for step in block_steps)) as offsets:
+                    self._compute(
+                        [[p + n for p, n in zip(x, offsets, strict=True)] for x in pixels]
+                    )
+        else:
+            with self.each_block(*zip(layer.pointers(self), block_steps, strict=True)) as pointers:
+                # While this block's weights serve every tile, the next block's are fetched.
+                if tiles > 1:
+                    self.ahead = self.variable(self.record + self.records.record_bytes)
+                with self._each_tile(pointers) as pixels:
+                    self._compute(pixels)
+
+    def _lane_channels(self) -> Array:
+        """The output channel in each lane of each column, ordered so that packing needs no shuffle."""
+        channels = np.arange(self.tile.columns * self.target.lanes).reshape(self.tile.columns, -1)
+        if self.layer.epilogue.only_packs:
+            for first in range(0, self.tile.columns - 3, 4):
+                group = channels[first : first + 4]
+                order = convert.byte_order(self.target, list(group))
+                group[:] = group[0, 0] + np.argsort(order).reshape(4, -1)
+        return channels
+
+    def _packed_weights(self, block: int) -> Array:
+        """(words, columns, lanes, word). Lanes past the last channel repeat it, and are not stored."""
+        outputs = self.first_channels[block] + np.minimum(self.lane_channels, self.channels - 1)
+        weights = self.reduction.runs[outputs].reshape(*outputs.shape, -1, self.layer.word)
+        return self.dot.pack(weights.transpose(2, 0, 1, 3))
+
+    @contextmanager
+    def _each_tile(self, pointers: Sequence[Value]) -> Iterator[list[list[Value]]]:
+        """For each pixel of each tile: its pointers into the source, destination and residual.
+
+        The last tile steps back to overlap the one before, so no code is spent on a remainder.
+        """
+        width, size = self.layer.width, self.tile.pixels
+        with ExitStack() as loops:
+            length = self.rows * width
+            if not self.tile.crosses_rows:
+                rows = self.walk(self.rows, *zip(pointers, self.row_steps, strict=True))
+                pointers, length = loops.enter_context(rows), length.like(width)
+            index = loops.enter_context(self.loop((length + (size - 1)) // size))
+            first = self.minimum(index * size, length - size)
+            columns = []
+            for pointer, step, row_step in zip(
+                pointers, self.layer.pixel_steps, self.row_steps, strict=True
+            ):
+                start = pointer + first * step
+                places = [start + pixel * step for pixel in range(size)]
+                if self.tile.crosses_rows and (gap := row_step - width * step):
+                    rows_down = [
+                        ((first + pixel).to(I32) // width).to(first.type, True)
+                        for pixel in range(size)
+                    ]
+                    places = [
+                        place + row * gap for place, row in zip(places, rows_down, strict=True)
+                    ]
+                columns.append(places)
+            yield [list(pixel) for pixel in zip(*columns, strict=True)]
+
+    def _compute(self, pixels: Sequence[Sequence[Value]]) -> None:
+        starts = [self.layer.epilogue.start(self, channels) for channels in self.lane_channels]
+        sums = [[self.variable(start) for start in starts] for _ in pixels]
+        weights = self.variable(self.record)
+        for offset, count in self._each_step():
+            sources = [source + offset for source, *_ in pixels]
+            self._multiply(sums, sources, weights.get(), count)
+            weights.add(count * self.word_bytes)
+            if self.ahead is not None:
+                for line in range(0, count * self.ahead_step, _CACHE_LINE):
+                    self.prefetch(self.ahead.get() + line)
+                self.ahead.add(count * self.ahead_step)
+        self._finish(sums, [places for _, *places in pixels])
+
+    def _each_step(self) -> Iterator[tuple[Value | int, int]]:
+        """Emit the loops over the filter, giving (offset in the source, words) for each body."""
+        reduction = self.reduction
+        (rows, row_step), (taps, tap_step) = reduction.loops
+        if reduction.words <= _UNROLLED_WORDS:
+            for row, tap in np.ndindex(rows, taps):
+                yield row * row_step + tap * tap_step, reduction.run_words
+            return
+        size = min(self.tile.step, reduction.run_words)
+        whole, rest = divmod(reduction.run_words, size)
+        with (
+            self.walk(rows, (self.rows.like(0), row_step)) as (row_start,),
+            self.walk(taps, (row_start, tap_step)) as (run,),
+        ):
+            with self.walk(whole, (run, 4 * size)) as (offset,):
+                yield offset, size
+            if rest:
+                yield run + 4 * size * whole, rest
+
+    def _multiply(
+        self,
+        sums: Sequence[Sequence[Variable]],
+        sources: Sequence[Value],
+        packed: Value,
+        count: int,
+    ) -> None:
+        dot, tile = self.dot, self.tile
+        for first in range(0, count, dot.chain):
+            words = range(first, min(first + dot.chain, count))
+            held: dict[int, list[tuple[Value, ...]]] = {}
+            for source, row in zip(sources, sums, strict=True):
+                broadcasts = (self.load(I32, source + 4 * word, again=True) for word in words)
+                pixels = [dot.prepare(word.splat(self.target.lanes)) for word in broadcasts]
+                for column, total in enumerate(row):
+                    if column not in held or not tile.holds_weights:
+                        indices = (word * tile.columns + column for word in words)
+                        held[column] = [
+                            load_weights(self, dot, packed, i, again=True) for i in indices
+                        ]
+                    total.set(dot.accumulate(total.get(), pixels, held[column]))
+
+    def _finish(
+        self, sums: Sequence[Sequence[Variable]], places: Sequence[Sequence[Value]]
+    ) -> None:
+        """Finish four vectors at a time: of one pixel, or where the tile is narrow, of several."""
+        lanes = self.target.lanes
+        for column in range(0, self.tile.columns, 4):
+            channels = self.lane_channels[column : column + 4] - column * lanes
+            together = 4 // len(channels) if self.layer.output.quantization is not None else 1
+            count = min(channels.size, self.channels - column * lanes)
+            for first in range(0, len(places), together):
+                rows = sums[first : first + together]
+                vectors = [total.get() for row in rows for total in row[column : column + 4]]
+                slots = [
+                    pixel * channels.size + lane for pixel in range(len(rows)) for lane in channels
+                ]
+                batch = Batch(
+                    vectors, slots, places[first : first + together], count, column * lanes
+                )
+                self.layer.epilogue.finish(self, batch)

@@ -1,0 +1,156 @@
+"""How a convolution's sums start and end: bias, residual, activation, rounding and the store."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from falconet.compiler.code import F32, I8, I16, I32, Value, join
+from falconet.compiler.kernels import convert
+from falconet.compiler.kernels.kernel import Kernel
+from falconet.compiler.memory import View
+from falconet.compiler.targets import Target
+from falconet.graph.activations import activate
+from falconet.graph.fixed_point import FixedPoint, fixed_point, integer_bias
+from falconet.graph.graph import Array, Node
+from falconet.graph.ops import Conv, Linear
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Up to four vectors of sums, which cover `count` channels from `first` for a few pixels.
+
+    `slots` labels each lane with pixel * span + channel - first. A place is one pixel's pointers
+    into the destination and the residual, at the block's first channel.
+    """
+
+    sums: Sequence[Value]
+    slots: Sequence[Array]
+    places: Sequence[Sequence[Value]]
+    count: int
+    first: int = 0
+
+    @property
+    def span(self) -> int:
+        return sum(map(len, self.slots)) // len(self.places)
+
+    def channels(self, slots: Array) -> Array:
+        return self.first + slots % self.span
+
+
+class Epilogue:
+    def __init__(self, target: Target, node: Node, inputs: Sequence[View], output: View) -> None:
+        assert isinstance(node.op, Conv | Linear)
+        self._target, self._node, self._activation = target, node, node.op.activation
+        self._output = output
+        self._residual = inputs[1] if len(inputs) > 1 else None
+        self._recipe = fixed_point(node) if node.is_integer else None
+        self._start = node.weights.get("bias", np.zeros(output.channels))
+        if node.is_integer:
+            assert inputs[0].quantization is not None
+            weight, zero = (
+                node.weights["weight"],
+                convert.stored_zero(target, inputs[0].quantization),
+            )
+            zero = zero.reshape(-1, weight.shape[1])
+            by_group = weight.reshape(len(zero), -1, weight.shape[1], weight[0, 0].size)
+            blank_sum = np.einsum("goik,gi->go", by_group, zero).ravel()
+            bias = (
+                integer_bias(node).astype(np.int64) if self._recipe is None else self._recipe.offset
+            )
+            self._start = bias - blank_sum
+
+    @property
+    def views(self) -> list[View]:
+        """What a place points into."""
+        return [self._output] if self._residual is None else [self._output, self._residual]
+
+    @property
+    def only_packs(self) -> bool:
+        """Whether the order of channels among the lanes matters to the packing alone."""
+        return self._output.quantization is not None and self._residual is None
+
+    def start(self, code: Kernel, channels: Array) -> Value:
+        return code.per_channel(I32 if self._node.is_integer else F32, self._start, channels)
+
+    def finish(self, code: Kernel, batch: Batch) -> None:
+        target, stored = self._target, self._output.quantization
+        order = convert.byte_order(target, batch.slots)
+        if self._recipe is not None:
+            results = convert.halves_to_bytes(target, self._fixed_point(code, batch, self._recipe))
+        elif stored is None:
+            results, order = join(self._floats(code, batch)), np.concatenate(batch.slots)
+        else:
+            steps = [
+                convert.channel_steps(code, value, stored, batch.channels(slots))
+                for value, slots in zip(self._floats(code, batch), batch.slots, strict=True)
+            ]
+            results = convert.halves_to_bytes(target, convert.in_pairs(target.narrow, steps))
+        results = results.pick(convert.positions(order, np.arange(batch.span * len(batch.places))))
+        for pixel, (destination, *_) in enumerate(batch.places):
+            lanes = range(pixel * batch.span, pixel * batch.span + batch.count)
+            code.store(results.pick(lanes), destination + batch.first * self._output.item_bytes)
+
+    def _fixed_point(self, code: Kernel, batch: Batch, recipe: FixedPoint) -> list[Value]:
+        target = self._target
+        shifted = [
+            sums >> code.per_channel(I32, recipe.shift, batch.channels(slots))
+            for sums, slots in zip(batch.sums, batch.slots, strict=True)
+        ]
+        orders = convert.in_pairs(target.narrowed_order, batch.slots)
+        return [
+            self._scale_half(code, value, batch.channels(slots), recipe)
+            for value, slots in zip(convert.in_pairs(target.narrow, shifted), orders, strict=True)
+        ]
+
+    def _scale_half(self, code: Kernel, value: Value, channels: Array, recipe: FixedPoint) -> Value:
+        def constant(values: Array) -> Value:
+            return code.per_channel(I16, values, channels)
+
+        if (gate := recipe.gate) is not None:
+            raised = code.lanewise("sadd.sat", value, constant(gate.knee))
+            opening = code.clamp(raised, 0, constant(2 * gate.knee)) * constant(gate.step)
+            value = self._target.multiply_high(value, opening)
+        value = self._target.multiply_high(value, constant(recipe.multiplier))
+        if gate is not None:
+            value = code.lanewise("sadd.sat", value, constant(gate.zero))
+        if recipe.low.any():
+            value = code.maximum(value, constant(recipe.low))
+        return code.minimum(value, constant(recipe.high)) if recipe.high.min() < 255 else value
+
+    def _floats(self, code: Kernel, batch: Batch) -> list[Value]:
+        results = []
+        residuals = self._load_residuals(code, batch)
+        for value, slots in zip(batch.sums, batch.slots, strict=True):
+            channels = batch.channels(slots)
+            if self._node.is_integer:
+                value = value.to(F32) * code.per_channel(F32, self._node.weights["scale"], channels)
+            if self._residual is not None:
+                residual = residuals.pop(0)
+                if (stored := self._residual.quantization) is not None:
+                    zero = code.per_channel(
+                        F32, convert.stored_zero(self._target, stored), channels
+                    )
+                    scale = code.per_channel(F32, stored.scale, channels)
+                    residual = convert.dequantize(self._target, residual, zero, scale)
+                value = value + residual
+            results.append(activate(code, self._activation, value))
+        return results
+
+    def _load_residuals(self, code: Kernel, batch: Batch) -> list[Value]:
+        if self._residual is None:
+            return []
+        size = self._residual.item_bytes
+        element = I8 if size == 1 else F32
+        pointers = [residual + batch.first * size for _, residual in batch.places]
+        slots = np.concatenate(batch.slots)
+        if np.array_equal(slots, np.arange(len(slots))) and batch.span % self._target.lanes == 0:
+            vector = element.times(self._target.lanes)
+            starts = range(0, batch.span, vector.lanes)
+            return [
+                code.load(vector, pointer + start * size)
+                for pointer in pointers
+                for start in starts
+            ]
+        whole = join([code.load(element.times(batch.span), pointer) for pointer in pointers])
+        return [whole.pick(lanes.tolist()) for lanes in batch.slots]

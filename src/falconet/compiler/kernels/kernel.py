@@ -1,0 +1,106 @@
+"""What all kernels share: one calling convention, and one way to carry constants."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from falconet.compiler.code import F32, I8, I16, I32, I64, POINTER, Code, Type, Value
+from falconet.compiler.memory import Access, round_up
+from falconet.compiler.targets import Target
+from falconet.graph.graph import Array
+
+KERNEL_PARAMETERS = (POINTER, POINTER, POINTER, POINTER, I64, I64)
+_DTYPES = {I8: np.uint8, I16: np.int16, I32: np.int32, F32: np.float32}
+
+
+@dataclass(frozen=True)
+class Machine:
+    """`fused` lets a float multiply and add round once, which not every target can do."""
+
+    target: Target
+    fused: bool
+
+
+class Records:
+    """A kernel's constants: a record for each block, in which all have the same fields.
+
+    Fields are filled in only when the program is laid out, so weights are copied just once.
+    """
+
+    def __init__(self, blocks: int) -> None:
+        self.blocks = blocks
+        self.record_bytes = 0
+        self._fields: list[tuple[int, Callable[[int], Array]]] = []
+        self._offsets: dict[bytes, int] = {}
+
+    def add(self, make: Callable[[int], Array]) -> int:
+        """Add a field, given as a function of the block, and return its offset."""
+        offset = self.record_bytes
+        self._fields.append((offset, make))
+        self.record_bytes = round_up(offset + make(0).nbytes, 16)
+        return offset
+
+    def add_array(self, values: Array) -> int:
+        """Add a field whose first axis is the blocks, unless an equal one is there."""
+        key = values.tobytes()
+        if key not in self._offsets:
+            self._offsets[key] = self.add(values.__getitem__)
+        return self._offsets[key]
+
+    @property
+    def stride(self) -> int:
+        return round_up(self.record_bytes)
+
+    def write(self, memory: Array) -> None:
+        for block in range(self.blocks):
+            for offset, make in self._fields:
+                values = np.ascontiguousarray(make(block)).reshape(-1).view(np.uint8)
+                memory[block * self.stride + offset :][: values.size] = values
+
+
+class Kernel(Code):
+    """A function of (source, other, destination, constants, rows, blocks).
+
+    It computes `rows` rows of its output for `blocks` blocks of channels. The pointers are already
+    at the first of those, so threads and bands of rows need nothing of the kernel.
+    """
+
+    def __init__(self, machine: Machine, first_channels: Sequence[int] = (0,)) -> None:
+        super().__init__(KERNEL_PARAMETERS, machine.fused)
+        self.target = machine.target
+        self.source, self.other, self.destination, self.record, self.rows, self.blocks = (
+            self.parameters
+        )
+        self.first_channels = np.array(first_channels)
+        self.records = Records(len(first_channels))
+
+    @contextmanager
+    def each_block(self, *cursors: tuple[Value, int]) -> Iterator[list[Value]]:
+        """Loop over the blocks, with `record` and each (start, step) cursor at the block."""
+        record = self.variable(self.parameters[3])
+        with self.walk(1 if self.records.blocks == 1 else self.blocks, *cursors) as pointers:
+            self.record = record.get()
+            yield pointers
+            # Only now is the record's size known.
+            record.add(self.records.stride)
+
+    def per_channel(self, element: Type, values: Array, channels: Array) -> Value:
+        """A vector of `values`, one for each of `channels`, which count from the block's first."""
+        chosen = values.take(self.first_channels[:, None] + channels, mode="clip")
+        offset = self.records.add_array(chosen.astype(_DTYPES[element]))
+        return self.load(element.times(len(channels)), self.record + offset, again=True)
+
+    def part(self, destination: Access, *sources: Access, share: float = 1.0) -> "Part":
+        return Part(self, destination, sources, share)
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """A kernel bound to its buffers. `share` is the fraction of its layer's work in one block."""
+
+    kernel: Kernel
+    destination: Access
+    sources: tuple[Access, ...]
+    share: float

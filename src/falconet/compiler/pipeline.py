@@ -1,0 +1,110 @@
+"""The compiler's steps, in order."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import msgspec
+
+from falconet.compiler import backend
+from falconet.compiler.code import Code
+from falconet.compiler.driver import CALLS, RUN, WORK
+from falconet.compiler.kernels.elementwise import Operand
+from falconet.compiler.kernels.kernel import Machine
+from falconet.compiler.kernels.photo import prepare_photo
+from falconet.compiler.kernels.top_k import top_k
+from falconet.compiler.linker import link
+from falconet.compiler.memory import Buffer, Region, View
+from falconet.compiler.options import Options
+from falconet.compiler.plan.arena import place_buffers
+from falconet.compiler.plan.fusion import fuse
+from falconet.compiler.plan.layer import Layer
+from falconet.compiler.plan.layout import lay_out
+from falconet.compiler.plan.lowering import Lowering
+from falconet.compiler.plan.schedule import Scheduler
+from falconet.compiler.program import Manifest, Photo, Program, Ranking, Tensor
+from falconet.compiler.request import REQUEST
+from falconet.graph import ops
+from falconet.graph.activations import SIGMOID
+from falconet.graph.graph import Graph, Node
+from falconet.graph.passes import ends_in_probabilities, for_inference, with_float_inputs
+from falconet.graph.verifier import verify, verify_preprocessing
+
+# Rough cycles to make one value of the network's input from a photo.
+_PHOTO_CYCLES = 4
+
+
+def compile_graph(graph: Graph, options: Options) -> Program:
+    functions, program = generate(graph, options)
+    code = backend.object_code(options.target, functions, (RUN, WORK, CALLS))
+    return replace(program, manifest=msgspec.structs.replace(program.manifest, code=code))
+
+
+def generate(graph: Graph, options: Options) -> tuple[dict[str, Code], Program]:
+    """The functions as LLVM IR, and all of the program but their machine code."""
+    verify(graph)
+    graph = with_float_inputs(for_inference(graph))
+    # One fused multiply-add would make an int8 model's answers differ from CPU to CPU.
+    machine = Machine(options.target, fused=not graph.is_quantized)
+    request, pixels = Buffer.flat(REQUEST.size), View.row_major(graph.input_shape)
+    outputs = [View.row_major(shape) for shape in graph.output_shapes]
+    kept = [request, *(view.buffer for view in outputs)]
+
+    before, bands, after = [], 0, []
+    if options.preprocessing is not None:
+        verify_preprocessing(options.preprocessing, graph.input_shape)
+        part = prepare_photo(machine, options.preprocessing, request, pixels, options.threads)
+        before = [Layer.of("photo", [part], _PHOTO_CYCLES * math.prod(pixels.shape))]
+        bands = part.kernel.records.blocks
+    scores = replace(outputs[0], shape=(math.prod(outputs[0].shape),))
+    probabilities, classes = scores, View.row_major(scores.shape)
+    if options.classify:
+        if not ends_in_probabilities(graph):
+            probabilities = View.row_major(scores.shape)
+            op = ops.Softmax() if scores.channels > 1 else ops.Activate(SIGMOID)
+            after += Lowering(machine, "answer").node(Node("answer", op), [scores], probabilities)
+        after.append(
+            Layer.of("answer", [top_k(machine, scores.buffer, request, classes.buffer)], 1)
+        )
+        kept += [probabilities.buffer, classes.buffer]
+
+    scheduler = Scheduler(machine)
+    sections = [
+        [scheduler.tasks(stage) for stage in fuse(layers, options.threads, kept)]
+        for layers in (before, list(_network(machine, graph, outputs)), after)
+    ]
+    stages = [stage for section in sections for stage in section]
+    # The caller writes the request first, and the network's first stage reads the pixels as input.
+    extended = {request: len(stages)} | ({pixels.buffer: 2} if before else {})
+    offsets, workspace_bytes = place_buffers(stages, kept, extended)
+    functions, constants = link(options.target, stages, offsets)
+
+    def tensor(view: View) -> Tensor:
+        return Tensor(offsets[view.buffer], view.shape)
+
+    names = [
+        [call.layer for tasks in section for task in tasks for call in task] for section in sections
+    ]
+    manifest = Manifest(
+        code=b"",
+        workspace_bytes=workspace_bytes,
+        threads=max(map(len, stages)),
+        stages=len(stages),
+        network=(len(sections[0]), len(sections[0]) + len(sections[1])),
+        outputs=tuple(map(tensor, outputs)),
+        first_call=len(names[0]),
+        calls=tuple(names[1]),
+        photo=Photo(offsets[request], tensor(pixels), bands) if before else None,
+        ranking=Ranking(tensor(probabilities), tensor(classes)) if after else None,
+    )
+    return functions, Program(manifest, constants)
+
+
+def _network(machine: Machine, graph: Graph, outputs: list[View]) -> Iterator[Layer]:
+    views = lay_out(graph, machine.target)
+    source = View.row_major(graph.input_shape, Region.INPUT)
+    for node in graph.nodes:
+        inputs = [views[name] for name in node.inputs] or [source]
+        yield from Lowering(machine, node.name).node(node, inputs, views[node.name])
+    for name, output in zip(graph.outputs, outputs, strict=True):
+        yield Lowering(machine, name).map(Operand.of(output), [Operand.of(views[name])])

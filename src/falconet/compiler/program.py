@@ -1,0 +1,73 @@
+"""What the compiler gives: machine code, its constants, and where things lie in its workspace."""
+
+import mmap
+from contextlib import suppress
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+
+from falconet.graph.graph import Array
+from falconet.graph.ops import Shape
+
+_HUGE_PAGE = 2 * 1024 * 1024
+
+
+def allocate(size: int) -> Array:
+    """Zeroed bytes that start on a page, and go back to the system as soon as they are dropped."""
+    if size < _HUGE_PAGE // 4:
+        return np.frombuffer(mmap.mmap(-1, max(size, 1), access=mmap.ACCESS_COPY), np.uint8)[:size]
+    # Huge pages spare the address cache, and keep buffers from colliding in the data caches.
+    pages = mmap.mmap(-1, size + 2 * _HUGE_PAGE, access=mmap.ACCESS_COPY)
+    with suppress(AttributeError, OSError):
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    memory = np.frombuffer(pages, np.uint8)
+    return memory[-memory.ctypes.data % _HUGE_PAGE :][:size]
+
+
+class Tensor(msgspec.Struct, frozen=True):
+    """Row-major values of four bytes each, in the workspace."""
+
+    offset: int
+    shape: Shape
+
+
+class Photo(msgspec.Struct, frozen=True):
+    """Stage 0 turns the photo that `request` describes into `pixels`, in so many bands."""
+
+    request: int
+    pixels: Tensor
+    bands: int
+
+
+class Ranking(msgspec.Struct, frozen=True):
+    """The stages after the network's give each class's probability, and the best classes in order."""
+
+    probabilities: Tensor
+    classes: Tensor
+
+
+class Manifest(msgspec.Struct, frozen=True):
+    """`network` is the range of stages that take the input to the outputs.
+
+    `calls` names the layer of each call in those stages, from `first_call` of the schedule on.
+    """
+
+    code: bytes
+    workspace_bytes: int
+    threads: int
+    stages: int
+    network: tuple[int, int]
+    outputs: tuple[Tensor, ...]
+    calls: tuple[str, ...]
+    first_call: int
+    photo: Photo | None
+    ranking: Ranking | None
+
+
+@dataclass(frozen=True)
+class Program:
+    """`constants` holds the schedule and the packed weights."""
+
+    manifest: Manifest
+    constants: Array

@@ -1,0 +1,69 @@
+"""AArch64 NEON, with and without the dot product."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from operator import add
+
+from falconet.compiler.code import I8, I16, I32, VOID, Code, Type, Value, join
+from falconet.compiler.targets.base import Dot, Pieces, Target
+
+_YIELD_HINT = 1
+
+
+def _neon(name: str, result: Type, *arguments: Value) -> Value:
+    return arguments[0].code.call(result, f"llvm.aarch64.neon.{name}", *arguments)
+
+
+@dataclass(frozen=True)
+class Neon(Target):
+    architecture = "aarch64"
+    byte_offset = 128
+
+    def byte_dot(self, chain: int) -> Dot:
+        # Signed bytes are half the size, so one pair of products always fits 16 bits.
+        return _Sdot(self) if "dotprod" in self.features else _Chained(self, max(chain, 1))
+
+    def narrow(self, low: Value, high: Value) -> Value:
+        name, result = ("sqxtn", I16.times(4)) if low.type.bits == 32 else ("sqxtun", I8.times(8))
+        return join([_neon(f"{name}.{result.suffix}", result, half) for half in (low, high)])
+
+    def round(self, floats: Value) -> Value:
+        return _neon("fcvtns.v4i32.v4f32", I32.times(4), floats)
+
+    def pause(self, code: Code) -> None:
+        code.call(VOID, "llvm.aarch64.hint", code.constant(I32, _YIELD_HINT))
+
+    def _multiply_high(self, a: Value, b: Value) -> Value:
+        return _neon("sqrdmulh.v8i16", a.type, a, b)
+
+
+class _Sdot(Dot):
+    def accumulate(self, sums: Value, pixels: Sequence[Pieces], weights: Sequence[Pieces]) -> Value:
+        for (pixel,), (weight,) in zip(pixels, weights, strict=True):
+            sums = _neon("sdot.v4i32.v16i8", sums.type, sums, weight.view(I8), pixel.view(I8))
+        return sums
+
+
+class _Chained(Dot):
+    """Sums a chain of products in 16 bits, then adds neighbouring lanes twice."""
+
+    temporaries = 2
+
+    def accumulate(self, sums: Value, pixels: Sequence[Pieces], weights: Sequence[Pieces]) -> Value:
+        products = [
+            [
+                _neon("smull.v8i16", I16.times(8), *half)
+                for half in zip(pixel.view(I8).split(8), weight.view(I8).split(8), strict=True)
+            ]
+            for (pixel,), (weight,) in zip(pixels, weights, strict=True)
+        ]
+        halves = [reduce(add, half) for half in zip(*products, strict=True)]
+        pairs = _neon("addp.v8i16", I16.times(8), *halves)
+        return sums + _neon("saddlp.v4i32.v8i16", sums.type, pairs)
+
+
+ARM_TARGETS = (
+    Neon("neon-dot", "generic", ("dotprod",), vector_bytes=16, registers=32),
+    Neon("neon", "generic", (), vector_bytes=16, registers=32),
+)

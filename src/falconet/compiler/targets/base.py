@@ -1,0 +1,128 @@
+"""What a kernel may ask of an instruction set.
+
+A word is 32 bits: one float, or four bytes. Kernels multiply vectors of words, through a Dot.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from falconet.compiler.code import F32, I8, I16, I32, Code, Value, join
+from falconet.graph.graph import Array
+
+Pieces = tuple[Value, ...]
+# Packing and interleaving work within groups of this many bytes, however wide the vector.
+GROUP_BYTES = 16
+
+
+@dataclass(frozen=True)
+class Dot(ABC):
+    """One way to add the products of pixel words and weight words to a vector of sums."""
+
+    target: "Target"
+    # How many words `accumulate` should be given at once.
+    chain: int = 1
+    # The vectors that one vector of words takes once it is prepared or packed.
+    pieces: ClassVar[int] = 1
+    # The registers that `accumulate` needs for its own use.
+    temporaries: ClassVar[int] = 0
+
+    def pack(self, weights: Array) -> Array:
+        """Weights of shape (..., lanes, values in a word), in the order that memory holds them."""
+        return weights
+
+    def prepare(self, pixels: Value) -> Pieces:
+        return (pixels,)
+
+    @abstractmethod
+    def accumulate(self, sums: Value, pixels: Sequence[Pieces], weights: Sequence[Pieces]) -> Value:
+        """`pixels` are prepared and `weights` are loaded as packed, all as vectors of int32."""
+
+
+class FloatDot(Dot):
+    def accumulate(self, sums: Value, pixels: Sequence[Pieces], weights: Sequence[Pieces]) -> Value:
+        for (pixel,), (weight,) in zip(pixels, weights, strict=True):
+            sums = sums + pixel.view(F32) * weight.view(F32)
+        return sums
+
+
+@dataclass(frozen=True)
+class Target(ABC):
+    """An instruction set. `features` are LLVM's names for all that a CPU needs to run it."""
+
+    name: str
+    cpu: str
+    features: tuple[str, ...]
+    vector_bytes: int
+    registers: int
+    architecture: ClassVar[str]
+    # Where the byte multiplies are signed on both sides, memory holds each byte less 128.
+    byte_offset: ClassVar[int] = 0
+    # Whether a multiply can take its weights straight from memory, with no register for them.
+    multiplies_from_memory: ClassVar[bool] = False
+
+    @property
+    def lanes(self) -> int:
+        return self.vector_bytes // 4
+
+    @abstractmethod
+    def byte_dot(self, chain: int) -> Dot:
+        """The fastest exact Dot for int8 weights that allow this chain; see graph.headroom."""
+
+    @abstractmethod
+    def narrow(self, low: Value, high: Value) -> Value:
+        """Two vectors of int32 to int16, or of int16 to uint8, saturating; see `narrowed_order`."""
+
+    @abstractmethod
+    def round(self, floats: Value) -> Value:
+        """To the nearest int32, ties to even. Anything too low gives the lowest int32."""
+
+    @abstractmethod
+    def pause(self, code: Code) -> None:
+        """Tell the CPU that this thread is waiting in a loop."""
+
+    def multiply_high(self, a: Value, b: Value) -> Value:
+        """(a * b + 2**14) >> 15 on int16 lanes, where `b` is never -2**15."""
+        size = self.vector_bytes // 2
+        if a.type.lanes % size:
+            return portable_multiply_high(a, b)
+        return join(
+            [self._multiply_high(*pair) for pair in zip(a.split(size), b.split(size), strict=True)]
+        )
+
+    @abstractmethod
+    def _multiply_high(self, a: Value, b: Value) -> Value: ...
+
+    def narrowed_order(self, low: Array, high: Array) -> Array:
+        """Where `narrow` puts lanes: given a label for each lane, the labels of the result."""
+        groups = self.vector_bytes // GROUP_BYTES
+        return np.hstack([low.reshape(groups, -1), high.reshape(groups, -1)]).ravel()
+
+    def interleave(self, rows: Sequence[Value]) -> list[Value]:
+        """Up to four vectors of bytes to four vectors of words, with a byte of each row in a word.
+
+        Narrowing those four vectors twice restores the bytes' order.
+        """
+        first, second, third, fourth = (rows[index % len(rows)].view(I8) for index in range(4))
+        if len(rows) == 3:
+            fourth = third
+        upper = _unpack(first, second)
+        lower = _unpack(third, fourth) if len(rows) > 2 else upper
+        pairs = zip(upper, lower, strict=True)
+        return [words.view(I32) for a, b in pairs for words in _unpack(a.view(I16), b.view(I16))]
+
+
+def portable_multiply_high(a: Value, b: Value) -> Value:
+    return ((a.to(I32) * b.to(I32) + 2**14) >> 15).to(I16)
+
+
+def _unpack(a: Value, b: Value) -> list[Value]:
+    """The lanes of `a` and `b` in turn: from the low half of each group, then from the high half."""
+    lanes = a.type.lanes
+    halves = np.arange(lanes).reshape(-1, 2, GROUP_BYTES * 4 // a.type.bits)
+    return [
+        a.pick((halves[:, half, :, None] + [0, lanes]).ravel().tolist(), b) for half in range(2)
+    ]

@@ -1,0 +1,122 @@
+"""x86-64: AVX-512 and AVX2 with VNNI, AVX2 without it, and the SSE2 baseline."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from operator import add
+
+import numpy as np
+
+from falconet.compiler.code import I8, I16, I32, VOID, Code, Type, Value
+from falconet.compiler.targets.base import Dot, Pieces, Target, portable_multiply_high
+from falconet.graph.graph import Array
+
+# LLVM's name for each instruction, at 16, 32 and 64 bytes.
+_INTRINSICS = {
+    "packssdw": ("sse2.packssdw.128", "avx2.packssdw", "avx512.packssdw.512"),
+    "packuswb": ("sse2.packuswb.128", "avx2.packuswb", "avx512.packuswb.512"),
+    "pmaddwd": ("sse2.pmadd.wd", "avx2.pmadd.wd", ""),
+    "pmaddubsw": ("", "avx2.pmadd.ub.sw", ""),
+    "pmulhrsw": ("", "avx2.pmul.hr.sw", "avx512.pmul.hr.sw.512"),
+    "pdpbusd": ("", "avx512.vpdpbusd.256", "avx512.vpdpbusd.512"),
+    "cvtps2dq": ("sse2.cvtps2dq", "avx.cvt.ps2dq.256", "avx512.mask.cvtps2dq.512"),
+}
+_CURRENT_ROUNDING = 4
+
+
+@dataclass(frozen=True)
+class X86(Target):
+    architecture = "x86_64"
+    multiplies_from_memory = True
+
+    def instruction(self, name: str, element: Type, *arguments: Value) -> Value:
+        result = element.times(self.vector_bytes * 8 // element.bits)
+        intrinsic = _INTRINSICS[name][self.vector_bytes // 32]
+        return arguments[0].code.call(result, f"llvm.x86.{intrinsic}", *arguments)
+
+    def byte_dot(self, chain: int) -> Dot:
+        if any(feature.endswith("vnni") for feature in self.features):
+            return _Vnni(self)
+        return _Chained(self, chain) if chain and "avx2" in self.features else _Widened(self)
+
+    def narrow(self, low: Value, high: Value) -> Value:
+        name, element = ("packssdw", I16) if low.type.bits == 32 else ("packuswb", I8)
+        return self.instruction(name, element, low, high)
+
+    def round(self, floats: Value) -> Value:
+        if self.vector_bytes < 64:
+            return self.instruction("cvtps2dq", I32, floats)
+        constant = floats.code.constant
+        unmasked = constant(I32.times(self.lanes), 0), constant(I16, -1)
+        return self.instruction(
+            "cvtps2dq", I32, floats, *unmasked, constant(I32, _CURRENT_ROUNDING)
+        )
+
+    def pause(self, code: Code) -> None:
+        code.call(VOID, "llvm.x86.sse2.pause")
+
+    def _multiply_high(self, a: Value, b: Value) -> Value:
+        if "avx2" not in self.features:
+            return portable_multiply_high(a, b)
+        return self.instruction("pmulhrsw", I16, a, b)
+
+
+@dataclass(frozen=True)
+class _Vnni(Dot):
+    target: X86
+
+    def accumulate(self, sums: Value, pixels: Sequence[Pieces], weights: Sequence[Pieces]) -> Value:
+        for (pixel,), (weight,) in zip(pixels, weights, strict=True):
+            sums = self.target.instruction("pdpbusd", I32, sums, pixel.view(I8), weight.view(I8))
+        return sums
+
+
+@dataclass(frozen=True)
+class _Chained(Dot):
+    """Sums a chain of products in 16 bits. pmaddubsw saturates, unless the weights rule that out."""
+
+    target: X86
+    temporaries = 3
+
+    def accumulate(self, sums: Value, pixels: Sequence[Pieces], weights: Sequence[Pieces]) -> Value:
+        products = (
+            self.target.instruction("pmaddubsw", I16, pixel.view(I8), weight.view(I8))
+            for (pixel,), (weight,) in zip(pixels, weights, strict=True)
+        )
+        pairs = reduce(add, products)
+        return sums + self.target.instruction("pmaddwd", I32, pairs, pairs.like(1))
+
+
+@dataclass(frozen=True)
+class _Widened(Dot):
+    """Exact for any weights: the even and the odd bytes are multiplied apart, as 16-bit values."""
+
+    target: X86
+    pieces = 2
+    temporaries = 2
+
+    def pack(self, weights: Array) -> Array:
+        return np.stack([weights[..., 0::2], weights[..., 1::2]], axis=-3).astype(np.int16)
+
+    def prepare(self, pixels: Value) -> Pieces:
+        pairs = pixels.view(I16)
+        return (pairs & 255).view(I32), pairs.shift_in_zeros(8).view(I32)
+
+    def accumulate(self, sums: Value, pixels: Sequence[Pieces], weights: Sequence[Pieces]) -> Value:
+        for word in zip(pixels, weights, strict=True):
+            for pixel, weight in zip(*word, strict=True):
+                sums = sums + self.target.instruction(
+                    "pmaddwd", I32, pixel.view(I16), weight.view(I16)
+                )
+        return sums
+
+
+_AVX2 = ("avx2", "fma", "bmi", "bmi2", "lzcnt", "movbe", "f16c")
+_AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl", "avx512vnni")
+
+X86_TARGETS = (
+    X86("avx512-vnni", "x86-64-v4", _AVX512, vector_bytes=64, registers=32),
+    X86("avx2-vnni", "x86-64-v3", (*_AVX2, "avxvnni"), vector_bytes=32, registers=16),
+    X86("avx2", "x86-64-v3", _AVX2, vector_bytes=32, registers=16),
+    X86("sse2", "x86-64", (), vector_bytes=16, registers=16),
+)
