@@ -36,12 +36,6 @@ print(model.precision, model({str(PHOTO)!r}).label[0], *(x for x in heavy if x i
     assert printed.split() == [precision, "espresso"]
 
 
-def test_pretrained_weights_serve_another_input_size():
-    model = falconet.load(SMALLEST, imgsz=(160, 192))
-    assert model.input_shape == (3, 160, 192)
-    assert model(PHOTO).label[0] == "espresso"
-
-
 def test_int8_is_made_again_when_its_record_or_the_code_changes(tmp_path, monkeypatch):
     made = []
 

@@ -104,9 +104,9 @@ def test_a_failed_save_leaves_the_old_file_and_nothing_else(failure, path, monke
         ({"labels": tuple(range(8))}, "Expected `str`"),
         ({"labels": ("\udce9",) * 8}, "surrogates"),
         ({"task": "segment"}, "segment"),
-        ({"preprocessing": Preprocessing((0, 0, 0), (1, 0, 1))}, "its std is"),
-        ({"preprocessing": Preprocessing((0, np.nan, 0), (1, 1, 1))}, "its mean is"),
-        ({"preprocessing": Preprocessing((0, 0, 0), (1, 1, 1), 15)}, "its resize is 15"),
+        ({"preprocessing": Preprocessing((0, 0, 0), (1, 0, 1))}, "std is"),
+        ({"preprocessing": Preprocessing((0, np.nan, 0), (1, 1, 1))}, "mean is"),
+        ({"preprocessing": Preprocessing((0, 0, 0), (1, 1, 1), 0)}, "resize is 0"),
         ({"graph": random_graph(0), "preprocessing": PREPROCESSING}, "1 or 3 channels"),
     ],
 )
@@ -202,7 +202,7 @@ FAULTS = {
     "1 labels for 8 classes": lambda e, t: t.update(labels=deflated(b'{"names":["a"]}')),
     "labels take over": lambda e, t: t.update(labels=deflated(b" " * 2**25)),
     "decompressing": lambda e, t: t.update(labels=np.ones(9, np.uint8)),
-    "its resize is": lambda e, t: e["model"]["preprocessing"].update(resize=10**6),
+    "resize is": lambda e, t: e["model"]["preprocessing"].update(resize=10**6),
 }
 
 

@@ -70,6 +70,14 @@ def test_real_weights_match_timm_from_pixels(name):
     assert (answer.class_id[0], answer.label[0]) == (best, "espresso")
 
 
+def test_an_input_that_is_not_square_matches_timm_too():
+    module, _ = from_timm("mobilenet_v3_small", real=True)
+    config = timm.data.resolve_model_data_config(module) | {"input_size": (3, 168, 196)}
+    model = falconet.load("mobilenet_v3_small", imgsz=(168, 196), threads=1)
+    answer, best = assert_same_answer(model, module, timm.data.create_transform(**config), PHOTO)
+    assert answer.class_id[0] == best
+
+
 @pytest.mark.parametrize("name", DOWNLOADED[:2])
 def test_real_weights_match_timm_on_more_photos(name, shared_data):
     model, oracle = falconet.load(name, threads=1), from_timm(name, real=True)

@@ -10,6 +10,7 @@ from falconet.errors import FalconetError
 from falconet.formats.falconet_file import read_model, verify_model
 from falconet.graph import Graph, ModelSpec, Precision
 from falconet.runtime.model import Model
+from falconet.vision.sources import user_path
 from falconet.zoo import NETWORKS, PRETRAINED
 from falconet.zoo.cache import cached
 from falconet.zoo.pretrained import pretrained_model
@@ -87,7 +88,7 @@ def _users_model(model: ModelSource, width: float | None, imgsz: ImageSize | Non
 
 
 def _read_file(name: str, size: tuple[int, int] | None) -> ModelSpec:
-    path = Path(os.path.expanduser(name))  # noqa: PTH111 (pathlib's raises for an unknown user)
+    path = user_path(name)
     suffix = path.suffix.lower()
     if suffix == ".onnx":
         from falconet.formats.onnx_file import read_onnx
@@ -99,7 +100,7 @@ def _read_file(name: str, size: tuple[int, int] | None) -> ModelSpec:
         return read_tflite(path, size)
     if suffix in (".pt", ".pth", ".ckpt", ".h5", ".keras", ".pb"):
         raise FalconetError(f"{name} is a framework's own file: export it to ONNX or TFLite first")
-    if suffix == ".falconet" or os.path.isfile(path):  # noqa: PTH113 (nor for a name too long)
+    if suffix == ".falconet" or os.path.isfile(path):  # noqa: PTH113 (pathlib's raises on a long name)
         return read_model(path)
     raise unknown_name(name)
 

@@ -8,7 +8,7 @@ import shutil
 import tempfile
 import urllib.request
 from contextlib import suppress
-from io import BufferedIOBase
+from io import BufferedRandom, BufferedReader
 from pathlib import Path
 
 from safetensors import SafetensorError
@@ -19,6 +19,7 @@ from falconet.graph import Array
 
 HUB_FILE = "model.safetensors"
 TIMEOUT_SECONDS = 60
+_File = BufferedReader | BufferedRandom
 _WAY_OUT = "try again, or use --no-weights (weights=None) to time the network without them"
 
 
@@ -59,7 +60,7 @@ def fetch_from_torchvision(url: str) -> dict[str, Array]:
         return _read_state_dict(file, url)
 
 
-def _download(url: str, file: BufferedIOBase) -> None:
+def _download(url: str, file: _File) -> None:
     from rich.console import Console
     from rich.progress import wrap_file
 
@@ -81,13 +82,13 @@ def _download(url: str, file: BufferedIOBase) -> None:
         raise FalconetError(f"cannot download {url} ({error}); {_WAY_OUT}") from error
 
 
-def _has_hash(file: BufferedIOBase, name: str) -> bool:
+def _has_hash(file: _File, name: str) -> bool:
     file.seek(0)
     digest = hashlib.file_digest(file, "sha256").hexdigest()
     return digest.startswith(Path(name).stem.rpartition("-")[2])
 
 
-def _read_state_dict(file: BufferedIOBase, url: str) -> dict[str, Array]:
+def _read_state_dict(file: _File, url: str) -> dict[str, Array]:
     import torch
 
     file.seek(0)

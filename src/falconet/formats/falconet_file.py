@@ -7,19 +7,17 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
-import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from falconet.errors import FalconetError, GraphError
 from falconet.formats.falconet_header import Header, encode, pack, unpack
-from falconet.graph import Array, ModelSpec, Preprocessing
-from falconet.graph.ops import Shape, require
-from falconet.graph.verifier import verify
+from falconet.graph import Array, ModelSpec
+from falconet.graph.ops import require
+from falconet.graph.verifier import verify, verify_preprocessing
 from falconet.storage import atomic_write
 
 VERSION = 1
-MAX_RESIZE = 16_384
 _LFS_POINTER = b"version https://git-lfs"
 _KEY = "falconet"
 _STORED_TYPES = ("F32", "I8", "U8")
@@ -105,25 +103,7 @@ def verify_model(spec: ModelSpec) -> None:
     """Raise GraphError unless the graph is sound, and the preprocessing and labels fit it."""
     verify(spec.graph)
     if spec.preprocessing is not None:
-        _verify_preprocessing(spec.preprocessing, spec.graph.input_shape)
+        verify_preprocessing(spec.preprocessing, spec.graph.input_shape)
     classes = math.prod(spec.graph.output_shapes[0])
     for kind, values in (("labels", spec.labels), ("label ids", spec.label_ids)):
         require(len(values) in (0, classes), f"it has {len(values)} {kind} for {classes} classes")
-
-
-def _verify_preprocessing(steps: Preprocessing, shape: Shape) -> None:
-    require(
-        len(shape) == 3 and shape[0] in (1, 3),
-        f"its input is {shape}, but photos need (1 or 3 channels, height, width)",
-    )
-    require((np.abs(steps.mean) <= 1e6).all(), f"its mean is {steps.mean}, but must be within ±1e6")
-    require(
-        all(1e-6 <= value <= 1e6 for value in steps.std),
-        f"its std is {steps.std}, but must be from 1e-6 to 1e6",
-    )
-    least = min(shape[1:])
-    require(
-        steps.resize is None or least <= steps.resize <= MAX_RESIZE,
-        f"its resize is {steps.resize}, but must be from {least}, the input's short side, "
-        f"to {MAX_RESIZE}",
-    )

@@ -23,8 +23,7 @@ class Recipe:
     std: Triple = (58.395, 57.12, 57.375)
 
     def at(self, size: Pair) -> Preprocessing:
-        # Going by the input's longer side lets the crop fit a photo of any shape.
-        resize = math.floor(max(size) / self.crop)
+        resize = math.floor(min(size) / self.crop)
         return Preprocessing(self.mean, self.std, resize, self.interpolation)
 
 
@@ -65,7 +64,7 @@ PRETRAINED = {
     ),
     "mobilenet_v2": _timm("mobilenetv2_100.ra_in1k", 0.730, layer_names.MOBILENET_V2, _BICUBIC),
     "mobilenet_v3_small": _timm(
-        "mobilenetv3_small_100.lamb_in1k", 0.676, layer_names.MOBILENET_V3_SMALL, _BICUBIC
+        "mobilenetv3_small_100.lamb_in1k", 0.677, layer_names.MOBILENET_V3_SMALL, _BICUBIC
     ),
     "mobilenet_v3_large": _timm(
         "mobilenetv3_large_100.ra_in1k", 0.758, layer_names.MOBILENET_V3_LARGE, _BICUBIC
