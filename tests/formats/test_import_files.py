@@ -48,6 +48,15 @@ def test_imgsz_overrides_a_fixed_size_where_the_network_allows(tmp_path):
     assert "exported for an input of (1, 3, 8, 8)" in refusal(read_onnx, path, 20)
 
 
+def test_the_layout_is_the_formats_own_unless_the_network_rearranges_a_photo(tmp_path):
+    narrow = write_onnx(tmp_path / "m.onnx", "y = Conv(x, w)", (1, 8, 5, 3), w=normal(2, 8, 1, 1))
+    assert read_onnx(narrow).graph.input_shape == (8, 5, 3)
+    net = TFLiteWriter((1, 3, 8, 9))
+    x = net.add("TRANSPOSE", net.input, [0, 2, 3, 1])
+    y = net.add("CONV_2D", x, normal(2, 1, 1, 3), table="Conv2D", strideH=1, strideW=1)
+    assert read_tflite(net.write(tmp_path / "m.tflite", y)).graph.input_shape == (3, 8, 9)
+
+
 def test_no_preprocessing_or_labels_are_guessed(tmp_path):
     spec = read_onnx(classifier(tmp_path / "cats.onnx"))
     assert (spec.name, spec.preprocessing, spec.labels) == ("cats", None, ())
@@ -60,6 +69,14 @@ def test_unsupported_operations_are_listed_together(tmp_path):
         "unsupported operations: Sin (at 'first', 'second'); com.example.Magic (at 'own'); "
         "MaxPool in three dimensions (at 'deep')"
     )
+
+
+def test_a_long_list_of_unsupported_operations_is_whole(tmp_path):
+    kinds = ["Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Floor", "Ceil", "Round"]
+    lines = [f"[{kind}_{'n' * 40}] v{i + 1} = {kind}(v{i})" for i, kind in enumerate(kinds)]
+    body = f"v0 = Relu(x) {' '.join(lines)} y = Relu(v{len(kinds)})"
+    message = refusal(read_onnx, write_onnx(tmp_path / "m.onnx", body))
+    assert all(f"{kind} (at '{kind}_n" in message for kind in kinds)
 
 
 def test_a_second_input_is_named(tmp_path):

@@ -23,6 +23,7 @@ def read(folder, content, encoding="utf-8"):
         "2: hot dog\n0: cat\n1: café, bar\n",
         "0\tcat\n1\tcafé, bar\n2\thot dog\n",
         'id,name\n0,cat\n1,"café, bar"\n2,hot dog\n',
+        '"id","name"\n"0","cat"\n"1","café, bar"\n"2","hot\xa0dog"\n',
         "hot dog;2\ncat;0\ncafé, bar;1\n",
         '["cat", "café, bar", "hot dog"]',
         '{"2": "hot dog", "0": "cat", "1": "caf\\u00e9, bar"}',

@@ -10,8 +10,10 @@ from pathlib import Path
 from falconet.errors import FalconetError
 
 MAX_BYTES = 16_000_000
-_INDEX_FIRST = re.compile(r"(?P<index>\d{1,9})(?:\s*(?P<mark>[:,;=\t]|[.)-]\s)|\s)\s*(?P<name>.+)")
-_INDEX_LAST = re.compile(r"(?P<name>.+)(?P<mark>[:,;=\t])\s*(?P<index>\d{1,9})")
+_INDEX_FIRST = re.compile(
+    r"\"?(?P<index>\d{1,9})\"?(?:\s*(?P<mark>[:,;=\t]|[.)-]\s)|\s)\s*(?P<name>.+)"
+)
+_INDEX_LAST = re.compile(r"(?P<name>.+)(?P<mark>[:,;=\t])\s*\"?(?P<index>\d{1,9})\"?")
 _WORDNET_ID = re.compile(r"(n\d{8})(?:[\s:,;]+(.*))?")
 
 
@@ -29,7 +31,7 @@ def read_labels(path: Path) -> Labels:
             data = file.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
             raise ValueError(f"it is over {MAX_BYTES // 10**6} MB, too large for class names")
-        text = data.decode(json.detect_encoding(data)).strip()
+        text = data.decode(json.detect_encoding(data)).replace("\xa0", " ").strip()
         is_data = path.suffix.lower() == ".json" or re.match(r"""\{|\[\s*["'\[{]""", text)
         return split_ids(_from_data(_parse_data(text)) if is_data else _from_lines(text))
     except OSError as error:
@@ -72,7 +74,7 @@ def _in_order(pairs: Sequence[tuple[int, str]]) -> list[str]:
 
 
 def _from_lines(text: str) -> list[str]:
-    lines = [line for raw in text.splitlines() if (line := raw.strip(" \t,;\ufeff\xa0\x1a"))]
+    lines = [line for raw in text.splitlines() if (line := raw.strip(" \t,;\ufeff\x1a"))]
     for pattern in (_INDEX_FIRST, _INDEX_LAST):
         found = [pattern.fullmatch(line) for line in lines]
         has_heading = len(found) > 2 and not found[0] and re.search("[,;:\t]", lines[0])

@@ -8,7 +8,7 @@ import numpy as np
 
 from falconet.errors import FalconetError, GraphError
 from falconet.formats.importing.network import NCHW, NHWC, Network
-from falconet.formats.importing.program import MALFORMED, Coded, Stepped, Value, one_line
+from falconet.formats.importing.program import MALFORMED, Coded, Operation, Stepped, Value, one_line
 from falconet.formats.importing.simplify import simplify
 from falconet.formats.importing.views import Layout, Operand
 from falconet.graph import ModelSpec, Provenance
@@ -31,19 +31,41 @@ def reading(path: Path) -> Iterator[None]:
         raise GraphError(f"{path}: {one_line(error)}") from None
 
 
+def rearranges_input(operations: Sequence[Operation], name: str) -> bool:
+    """Whether the input is transposed or reshaped on its way to the first convolution or pool."""
+    rearranged = {name: False}
+    for operation in operations:
+        if sources := [rearranged[each] for each in operation.inputs if each in rearranged]:
+            kind = operation.kind.lower()
+            if "conv" in kind or "pool" in kind:
+                return any(sources)
+            moved = any(sources) or kind in ("transpose", "reshape")
+            rearranged |= dict.fromkeys(filter(None, operation.outputs), moved)
+    return False
+
+
+def _image_axes(shape: Sequence[int | None], usual: Layout, rearranged: bool) -> list[int]:
+    """The axes of the channels, rows and columns, or none if this is no image."""
+    if len(shape) == 3:
+        return [0, 1, 2] if shape[0] == 3 else [2, 0, 1] if shape[2] == 3 else []
+    if len(shape) != 4:
+        return []
+    other = NHWC if usual == NCHW else NCHW
+    is_photo = [shape[1 if each == NCHW else 3] in _PHOTO_CHANNELS for each in (usual, other)]
+    return [axis for axis in (other if rearranged and is_photo == [False, True] else usual) if axis]
+
+
 def input_geometry(
-    declared: Sequence[int | None], imgsz: ImageSize, usual: Layout
+    declared: Sequence[int | None], imgsz: ImageSize, usual: Layout, rearranged: bool
 ) -> tuple[Shape, Layout]:
-    """The input's shape for one image, and its layout. None in `declared` is a dynamic size."""
+    """The input's shape for one image, and its layout. None in `declared` is a dynamic size.
+
+    A model ported from the other convention has its input `rearranged` into the `usual` layout.
+    """
     shape = list(declared)
     layout: Layout = tuple(range(1, len(shape)))
-    if len(shape) in (3, 4) and (len(shape) == 4 or 3 in (shape[0], shape[2])):
-        first, last = (shape[axis] in _PHOTO_CHANNELS for axis in (-3, -1))
-        if len(shape) == 3:
-            first, last = shape[0] == 3, shape[0] != 3
-        layout = usual if first == last else NCHW if first else NHWC
-        channels, rows, columns = axes = [axis + len(shape) - 4 for axis in layout if axis]
-        layout = tuple(axes)
+    if axes := _image_axes(shape, usual, rearranged):
+        (channels, rows, columns), layout = axes, tuple(axes)
         if imgsz is not None:
             shape[rows], shape[columns] = (imgsz, imgsz) if isinstance(imgsz, int) else imgsz
         require(

@@ -78,8 +78,9 @@ class Network:
         )
 
     def charge(self, constant: Array) -> None:
+        """A broadcast constant takes no memory until a layer holds it."""
         self.afford(constant.shape, constant.itemsize)
-        self._budget -= constant.nbytes
+        self._budget -= constant.nbytes if all(constant.strides) or constant.flags.contiguous else 0
 
     def emit(
         self, op: ops.AnyOp, *inputs: Tensor, weights: Mapping[str, Array] | None = None
@@ -88,6 +89,8 @@ class Network:
         self._layers += 1
         require(self._layers <= MAX_LAYERS, f"the network has over {MAX_LAYERS:,} layers")
         floats = {role: np.ascontiguousarray(x, np.float32) for role, x in (weights or {}).items()}
+        for values in floats.values():
+            self.charge(values)
         minor = isinstance(op, ops.Constant | ops.Reshape | ops.Transpose | ops.Dropout)
         name = f"{self.name}.{type(op).__name__.lower()}" if minor else self.name
         tensor = self._builder.apply(op, *inputs, weights=floats, name=name)
@@ -135,7 +138,6 @@ class Network:
         supported(math.prod(shape) == x.size, f"on a batch of several images, {x.shape}")
         if isinstance(x, View):
             return self.arranged(self.transposed(x, order), shape)
-        self.charge(x)
         return self.emit(ops.Constant(), weights={"value": x.transpose(order).reshape(shape)})
 
     def image(self, x: Operand) -> Tensor:

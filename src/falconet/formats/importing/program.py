@@ -52,7 +52,7 @@ class Stepped:
     @staticmethod
     def of(codes: Array, scale: Array, zero_point: Array, axis: int) -> "Stepped":
         scale, zero_point = (
-            along(each, axis, codes.ndim).astype(np.float32) for each in (scale, zero_point)
+            along(each, axis, codes.shape).astype(np.float32) for each in (scale, zero_point)
         )
         values = np.asarray(codes.astype(np.float32) - zero_point)
         values *= scale
@@ -72,12 +72,12 @@ class Coded:
 Value = Operand | Stepped | Coded | list[Operand]
 
 
-def along(values: Array, axis: int, rank: int) -> Array:
+def along(values: Array, axis: int, shape: Shape) -> Array:
     """One value, or one for each position on `axis`, shaped to broadcast."""
     if values.size == 1:
         return values.reshape(())
-    require(-rank <= axis < rank, f"axis {axis} is outside a tensor of {rank} dimensions")
-    return values.reshape(-1, *[1] * (rank - 1 - axis % rank))
+    require(values.size == shape[axis], f"its {values.size} scales do not fit {shape}, axis {axis}")
+    return values.reshape(-1, *[1] * (len(shape) - 1 - axis % len(shape)))
 
 
 @dataclass(frozen=True)
@@ -169,8 +169,10 @@ def moves(rule: Callable[[Call], Operand]) -> Rule:
 
 
 def one_line(error: Exception) -> str:
-    text = " ".join(str(error).split())[:300]
-    return text if isinstance(error, GraphError) else f"it is malformed ({text})"
+    if isinstance(error, GraphError):
+        return str(error)
+    first = str(error).strip().partition("\n")[0][:200]
+    return f"it is malformed ({first if first.isprintable() else repr(first)})"
 
 
 @contextmanager

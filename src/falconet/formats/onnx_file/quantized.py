@@ -29,9 +29,9 @@ def _quantize(call: Call) -> Value:
     x, axis = call[0], call.option("axis", 1)
     scale, zero_point = _grid(call, numpy_type(call.option("output_dtype") or TensorProto.UINT8))
     low, high = _code_range(zero_point.dtype)
-    steps, zeros = (along(each, axis, x.ndim) for each in (scale, zero_point.astype(np.int64)))
+    steps, zeros = (along(each, axis, x.shape) for each in (scale, zero_point.astype(np.int64)))
     if not isinstance(x, View):
-        call.net.afford(np.broadcast_shapes(x.shape, steps.shape, zeros.shape), 8)
+        call.net.afford(x.shape, 8)
         return np.asarray(np.rint(x / steps) + zeros).clip(low, high).astype(zero_point.dtype)
     supported(high - low >= 255, "to fewer than 8 bits")
     real: Operand
@@ -53,13 +53,13 @@ def _dequantize(call: Call) -> Value:
         x = _quantize(call.with_inputs(x, scale, zero_point))
     if not isinstance(x, Coded):
         return Stepped.of(call.constant(0), scale, zero_point, axis)
-    rank = x.real.ndim
-    factor = along(scale, axis, rank) / along(x.scale, axis, rank)
-    old, new = (along(each.astype(np.float32), axis, rank) for each in (x.zero_point, zero_point))
+    shape = x.real.shape
+    factor = along(scale, axis, shape) / along(x.scale, axis, shape)
+    old, new = (along(each.astype(np.float32), axis, shape) for each in (x.zero_point, zero_point))
     if (factor == 1).all() and (old == new).all():
         return x.real
     scaled = arithmetic.binary(call.net, "multiply", x.real, factor)
-    return arithmetic.binary(call.net, "add", scaled, (old - new) * along(scale, axis, rank))
+    return arithmetic.binary(call.net, "add", scaled, (old - new) * along(scale, axis, shape))
 
 
 def _as(call: Call, *values: Value | None, **options: Any) -> Call:

@@ -9,7 +9,14 @@ import onnx.inliner
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from falconet.errors import GraphError
-from falconet.formats.importing.model import ImageSize, finish, input_geometry, reading, resized
+from falconet.formats.importing.model import (
+    ImageSize,
+    finish,
+    input_geometry,
+    reading,
+    rearranges_input,
+    resized,
+)
 from falconet.formats.importing.network import NCHW, Network
 from falconet.formats.importing.program import Program, Value
 from falconet.formats.onnx_file import elementwise, layers, quantized, shapes
@@ -25,7 +32,9 @@ _OLDEST_OPSET = 7
 def read(path: Path, imgsz: ImageSize) -> ModelSpec:
     with reading(path):
         graph, name, declared, dtype = _parse(path)
-        shape, layout = input_geometry(declared, imgsz, usual=NCHW)
+        shape, layout = input_geometry(
+            declared, imgsz, NCHW, rearranges_input(graph.operations, name)
+        )
         stored_bytes = sum(values.nbytes for values in graph.constants.values())
         net = Network(shape, layout, stored_bytes)
         values: dict[str, Value] = {**graph.constants, name: net.input}

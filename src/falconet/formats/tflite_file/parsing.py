@@ -113,7 +113,7 @@ class Parser:
             require(tensor.Sparsity() is None, "it holds sparse weights, which are not supported")
             values = np.frombuffer(data, numpy_type(tensor.Type())).reshape(shape)
             # Any number of tensors may share one buffer.
-            net.charge(np.broadcast_to(np.float32(0), values.shape))
+            net.charge(values)
             if grid := self.grid(index):
                 constants[str(index)] = Stepped.of(values, grid.scale, grid.zero_point, grid.axis)
             else:

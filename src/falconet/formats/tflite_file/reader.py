@@ -5,7 +5,14 @@ from pathlib import Path
 import numpy as np
 
 from falconet.formats.importing import arithmetic
-from falconet.formats.importing.model import ImageSize, finish, input_geometry, reading, resized
+from falconet.formats.importing.model import (
+    ImageSize,
+    finish,
+    input_geometry,
+    reading,
+    rearranges_input,
+    resized,
+)
 from falconet.formats.importing.network import NHWC, Network, supported
 from falconet.formats.importing.program import Call, Program, Rule, Value
 from falconet.formats.importing.views import Operand, View
@@ -55,11 +62,12 @@ def read(path: Path, imgsz: ImageSize) -> ModelSpec:
         parser = Parser(path.read_bytes())
         index = parser.input()
         declared = parser.declared_shape(index)
-        shape, layout = input_geometry(declared, imgsz, usual=NHWC)
+        operations = layers.join_dilated_convolutions(parser.operations())
+        rearranged = rearranges_input(operations, str(index))
+        shape, layout = input_geometry(declared, imgsz, NHWC, rearranged)
         net = Network(shape, layout, len(parser.data))
         values = parser.constants(net) | {str(index): _stored(net, net.input, parser.grid(index))}
         program = Program(RULES, FOLDS, ("SHAPE", "RANK"), net, values, batch=declared[0] or 1)
         with resized(declared, shape):
-            operations = layers.join_dilated_convolutions(parser.operations())
             outputs = program.run(operations, parser.outputs())
         return finish(path, net, outputs)
