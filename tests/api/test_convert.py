@@ -74,7 +74,7 @@ def test_mean_and_std_give_a_quantised_input_its_real_values():
         ("--mean nan --std 1", "must be finite"),
         ("--mean 0 --std 0", "must be above 0"),
         ("--mean 0.5 --std 0.5", "try --mean 127.5 --std 127.5"),
-        ("--mean 0 --std 255 --resize 0", "resize is 0"),
+        ("--mean 0 --std 255 --resize 4", "must be at least 8"),
         ("--labels two.txt", "two.txt has 2 class names, but the model scores 3"),
         ("--labels empty.txt", "empty.txt has 0 class names"),
         ("--labels absent.txt", "cannot read absent.txt"),

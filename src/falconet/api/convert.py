@@ -150,6 +150,10 @@ def _preprocessing(spec: ModelSpec, changes: dict[str, Any]) -> Preprocessing:
         )
     if spec.graph.input_shape[0] == 1 and len({*zip(steps.mean, steps.std, strict=True)}) > 1:
         raise FalconetError(f"{spec.name} takes grey images: give one --mean and one --std")
+    if changes.get("resize", math.inf) < (side := min(spec.graph.input_shape[-2:])):
+        raise FalconetError(
+            f"resize is {steps.resize}, but must be at least {side}, the short side of the crop"
+        )
     _check_quantized_input(spec, steps)
     return steps
 
