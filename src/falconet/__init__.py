@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from falconet.api.bench import Benchmark, bench
-    from falconet.api.convert import convert
+    from falconet.api.convert import Conversion, convert
     from falconet.api.evaluate import Evaluation, evaluate
     from falconet.api.inspect import inspect
     from falconet.api.load import load
@@ -34,6 +34,7 @@ if TYPE_CHECKING:
         Tensor,
     )
     from falconet.quantization.guard import AccuracyError
+    from falconet.report.records import Comparison, Inspection
     from falconet.runtime.model import Model
     from falconet.vision.drawing import draw
     from falconet.vision.images import ImageError
@@ -43,7 +44,7 @@ if TYPE_CHECKING:
 
 _EXPORTS = {
     "api.bench": ("Benchmark", "bench"),
-    "api.convert": ("convert",),
+    "api.convert": ("Conversion", "convert"),
     "api.evaluate": ("Evaluation", "evaluate"),
     "api.inspect": ("inspect",),
     "api.load": ("load",),
@@ -54,6 +55,7 @@ _EXPORTS = {
     "graph": ("Activation", "Builder", "Graph", "ModelSpec", "Preprocessing", "Tensor"),
     "graph.activations": ("HARD_SIGMOID", "HARD_SWISH", "RELU", "RELU6", "SIGMOID", "SILU"),
     "quantization.guard": ("AccuracyError",),
+    "report.records": ("Comparison", "Inspection"),
     "runtime.model": ("Model",),
     "vision.drawing": ("draw",),
     "vision.images": ("ImageError",),
@@ -73,12 +75,15 @@ __all__ = [
     "Benchmark",
     "Builder",
     "Classification",
+    "Comparison",
+    "Conversion",
     "Evaluation",
     "FalconetError",
     "Graph",
     "GraphError",
     "ImageError",
     "InputError",
+    "Inspection",
     "MissingExtraError",
     "Model",
     "ModelSpec",

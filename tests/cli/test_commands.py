@@ -177,7 +177,8 @@ def test_a_mistake_is_one_line(falconet, command, message):
 def test_help_and_version(falconet):
     status, out, _ = falconet()
     assert status == 0
-    assert {"predict", "eval", "bench"} <= {line.split()[0] for line in out if line}
+    commands = {"predict", "eval", "quantize", "bench", "models", "inspect", "convert"}
+    assert commands <= {line.split()[0] for line in out if line}
     assert falconet("--version")[1][0].startswith("falconet 0.")
 
 
