@@ -1,0 +1,206 @@
+"""Run a graph's compiled code for any target, with guard bytes around every buffer.
+
+A target runs on this CPU if it can, else under qemu-user. qemu has neither AVX-512 nor VNNI, so for
+those each instruction is replaced by its definition in Intel's manual, in portable LLVM IR.
+"""
+
+import ctypes
+import platform
+import shutil
+import subprocess
+import tempfile
+from dataclasses import asdict, dataclass
+from functools import cache
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+
+from falconet.compiler import backend, driver, pipeline
+from falconet.compiler.code import F32, I8, I16, I32, I64, POINTER, Code, join
+from falconet.compiler.memory import Region, round_up
+from falconet.compiler.options import Options
+from falconet.compiler.request import REQUEST, scratch_bytes
+from falconet.compiler.targets import host_targets
+from falconet.compiler.targets.x86 import X86
+
+GUARD = 256
+# NaN as float32, so that a read of memory that nothing wrote spoils the result.
+POISON = 0xFF
+# Where the foreign program maps its memory, which lets the test write pointers beforehand.
+BASE = 0x2000_0000
+QEMU_CPUS = {"neon-dot": "cortex-a76", "neon": "cortex-a53", "avx2": "max", "sse2": "qemu64"}
+# Map the file on standard input at BASE, shared and writable; call `main`; exit.
+START = {
+    "x86_64": f"""mov $9, %eax; mov ${BASE}, %edi; mov %edi, %esi; mov $3, %edx; mov $17, %r10d
+        xor %r8d, %r8d; xor %r9d, %r9d; syscall; call main; mov $60, %eax; xor %edi, %edi; syscall""",
+    "aarch64": f"""mov x8, 222; mov x0, {BASE}; mov x1, x0; mov x2, 3; mov x3, 17
+        mov x4, 0; mov x5, 0; svc 0; bl main; mov x8, 93; mov x0, 0; svc 0""",
+}
+
+
+def _zig():
+    return Path(pytest.importorskip("ziglang").__file__).with_name("zig")
+
+
+@cache
+def _start_object(architecture):
+    command = [
+        _zig(),
+        "clang",
+        "-target",
+        f"{architecture}-linux-gnu",
+        "-c",
+        "-x",
+        "assembler",
+        "-",
+        "-o",
+        "-",
+    ]
+    source = f".globl _start\n_start: {START[architecture]}\n"
+    return subprocess.run(command, input=source.encode(), stdout=subprocess.PIPE, check=True).stdout
+
+
+@dataclass(frozen=True)
+class Modelled(X86):
+    def instruction(self, name, element, *arguments):
+        code = arguments[0].code
+        match name, arguments:
+            case "packssdw" | "packuswb", (a, b):
+                low, high = (-32768, 32767) if element == I16 else (0, 255)
+                a, b = (code.clamp(x, low, high).to(element) for x in (a, b))
+                size = 64 // element.bits
+                return join(
+                    [x for pair in zip(a.split(size), b.split(size), strict=True) for x in pair]
+                )
+            case "pmulhrsw", (a, b):
+                return ((((a.to(I32) * b.to(I32)) >> 14) + 1) >> 1).to(I16)
+            case "pdpbusd", (sums, unsigned, signed):
+                assert unsigned.type.element == signed.type.element == I8.element
+                for bit in range(0, 32, 8):
+                    pixel = (unsigned.view(I32) >> bit) & 255
+                    sums = sums + pixel * ((signed.view(I32) << (24 - bit)) >> 24)
+                return sums
+            case "cvtps2dq", (floats, *_):
+                assert floats.type.element == F32.element
+                whole = code.lanewise("roundeven", floats)
+                fits = code.lanewise("fabs", whole) < 2.0**31
+                return code.select(fits, whole.to(I32), -(2**31))
+        raise AssertionError(name)
+
+    def pause(self, code):
+        pass
+
+
+def _guarded_places(stages, kept, extended):
+    """Like the planner's arena, except that no two buffers share or touch memory."""
+    calls = [call for stage in stages for task in stage for call in task]
+    used = [*kept, *(buffer for call in calls for buffer, _ in (call.destination, *call.sources))]
+    offsets, size = {}, GUARD
+    for buffer in used:
+        if buffer.region is Region.WORKSPACE and buffer not in offsets:
+            offsets[buffer], size = size, round_up(size + buffer.size) + GUARD
+    return offsets, size
+
+
+class Compiled:
+    """`run` and `classify` are the Engine's, on any target, and check the guards afterwards."""
+
+    def __init__(self, graph, target, threads=1, preprocessing=None, classify=False):
+        self.input_shape, self.machine = graph.input_shape, target
+        if target not in host_targets() and target.name not in QEMU_CPUS:
+            target, self.machine = Modelled(**asdict(target)), host_targets()[0]
+
+        def place(*arguments):
+            self.offsets, size = _guarded_places(*arguments)
+            return self.offsets, size
+
+        with mock.patch.object(pipeline, "place_buffers", place):
+            options = Options(target, threads, preprocessing, classify)
+            self.functions, self.program = pipeline.generate(graph, options)
+        self.manifest = self.program.manifest
+        self.constants = round_up((threads + 1) * driver.MAILBOX_BYTES)
+        self.workspace = self.constants + round_up(self.program.constants.size)
+        self.input = self.workspace + self.manifest.workspace_bytes
+
+    def run(self, batch):
+        memory = self._execute(batch.tobytes(), *self.manifest.network)
+        return [self._read(memory, tensor)[None] for tensor in self.manifest.outputs]
+
+    def preprocess(self, pixels):
+        return self._read(self._execute_photo(pixels, 1, 1), self.manifest.photo.pixels)[None]
+
+    def classify(self, pixels, top):
+        memory, ranking = (
+            self._execute_photo(pixels, self.manifest.stages, top),
+            self.manifest.ranking,
+        )
+        classes = self._read(memory, ranking.classes).view(np.int32)[:top]
+        return classes, self._read(memory, ranking.probabilities)[classes]
+
+    def _read(self, memory, tensor):
+        return np.ndarray(
+            tensor.shape, np.float32, memory.data, self.workspace + tensor.offset
+        ).copy()
+
+    def _execute_photo(self, pixels, last, top):
+        height, width, channels = pixels.shape
+        room = scratch_bytes(self.input_shape, height, width, channels)
+        photo, scratch = self.manifest.photo, round_up(pixels.size)
+
+        def describe(memory, base):
+            start = base + self.input
+            layout = (start, width, height, width * channels, channels, 0, 1, 2)
+            REQUEST.pack_into(
+                memory.data, self.workspace + photo.request, *layout, start + scratch, room, top
+            )
+
+        data = pixels.tobytes().ljust(scratch + room * photo.bands, b"\xff")
+        return self._execute(data, 0, last, self.workspace + photo.pixels.offset, describe)
+
+    def _execute(self, data, first, last, source=None, describe=None):
+        memory = np.full(self.input + len(data) + GUARD, POISON, np.uint8)
+        is_native = self.machine in host_targets()
+        base = memory.ctypes.data if is_native else BASE
+        memory[: self.constants] = 0
+        memory[:16].view(np.int64)[:] = base + self.workspace, base + self.constants
+        memory[self.constants :][: self.program.constants.size] = self.program.constants
+        memory[self.input :][: len(data)] = np.frombuffer(data, np.uint8)
+        if describe:
+            describe(memory, base)
+        start = Code([])
+        addresses = (base, base + (self.input if source is None else source))
+        pointers = (start.emit(POINTER, f"inttoptr i64 {address} to ptr") for address in addresses)
+        start.call_own(
+            driver.RUN, *pointers, start.constant(I64, first), start.constant(I64, last - first)
+        )
+        code = backend.object_code(self.machine, self.functions | {"main": start}, ["main"])
+        if is_native:
+            library = backend.Library(code, ["main"])
+            ctypes.CFUNCTYPE(None)(library.address("main"))()
+        else:
+            memory = self._emulate(code, memory)
+        untouched = np.ones(memory.size - self.workspace, bool)
+        untouched[self.input - self.workspace :][: len(data)] = False
+        for buffer, offset in self.offsets.items():
+            untouched[offset : offset + buffer.size] = False
+        assert (memory[self.workspace :][untouched] == POISON).all(), (
+            "a kernel wrote outside its buffer"
+        )
+        return memory
+
+    def _emulate(self, code, memory):
+        name = f"qemu-{self.machine.architecture}"
+        if platform.system() != "Linux" or not shutil.which(name):
+            pytest.skip(f"{name} is not installed; Debian has it in qemu-user")
+        with tempfile.TemporaryDirectory() as folder:
+            start, main, program, image = (Path(folder, x) for x in ("a.o", "b.o", "run", "memory"))
+            start.write_bytes(_start_object(self.machine.architecture))
+            main.write_bytes(code)
+            subprocess.run([_zig(), "ld.lld", "-static", start, main, "-o", program], check=True)
+            memory.tofile(image)
+            with image.open("rb+") as file:
+                command = [name, "-cpu", QEMU_CPUS[self.machine.name], program]
+                subprocess.run(command, stdin=file, check=True)
+            return np.fromfile(image, np.uint8)
