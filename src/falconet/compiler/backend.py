@@ -1,4 +1,4 @@
-"""From functions of LLVM IR to an object file, and from an object file to code that can be called."""
+"""From functions of LLVM IR to an object file, and from that to code that can be called."""
 
 import itertools
 from collections.abc import Collection, Mapping

@@ -218,7 +218,8 @@ class Code:
         self._numbers = itertools.count()
 
     def definition(self, name: str, exported: bool = False) -> str:
-        header = f"define {'' if exported else 'internal '}void @{name}({_listed(self.parameters)}) #0 {{"
+        linkage = "" if exported else "internal "
+        header = f"define {linkage}void @{name}({_listed(self.parameters)}) #0 {{"
         return "\n".join([header, *self._slots, *self._lines, "ret void\n}\n"])
 
     def emit(self, type: Type, instruction: str) -> Value:
@@ -267,7 +268,7 @@ class Code:
         self.do(f"{after}:")
 
     def lanewise(self, name: str, first: Value, *others: Operand) -> Value:
-        """Call an intrinsic whose arguments and result share one type, such as "sqrt" or "umax"."""
+        """Call an intrinsic of one type throughout, such as "sqrt" or "umax"."""
         return self.call(
             first.type, f"llvm.{name}.{first.type.suffix}", first, *map(first.like, others)
         )

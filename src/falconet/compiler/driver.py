@@ -1,8 +1,9 @@
 """The code that walks the schedule, alone or with a team of threads.
 
-The schedule is three tables of 64-bit numbers: stages list tasks, tasks list calls, and a call holds a
-kernel's number and its arguments. The caller offers each task after the first through a mailbox, and
-takes back any that no worker has started. A slow, absent or sleeping worker therefore stalls nothing.
+The schedule is three tables of 64-bit numbers: stages list tasks, tasks list calls, and a call
+holds a kernel's number and its arguments. The caller offers each task after the first through a
+mailbox, and takes back any that no worker has started. A slow, absent or sleeping worker therefore
+stalls nothing.
 """
 
 from collections.abc import Iterator, Sequence
@@ -22,7 +23,8 @@ BUSY, STOP, YIELD = (8 * (len(Region) + field) for field in range(3))
 MAILBOX_BYTES = 128
 # A mailbox holds one of these, or the number of the task on offer, which is never 0.
 _EMPTY, _TAKEN = 0, -1
-# A waiting thread gives up its core after so many pauses, and an idle one returns after so many turns.
+# A waiting thread gives up its core after so many pauses, and an idle one returns after so many
+# turns.
 _PAUSES = 32
 _IDLE_TURNS = 200
 

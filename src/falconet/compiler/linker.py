@@ -25,7 +25,7 @@ def link(
     tables = Tables(stages=0, tasks=8 * (len(stages) + 1), calls=8 * len(head))
 
     # Constants lie in the order of their use, so that reading ahead fetches what comes next.
-    offsets: dict[Buffer | Kernel, int] = {**workspace}
+    offsets: dict[Buffer | Kernel, int] = {}
     size = round_up(tables.calls + 8 * CALL_FIELDS * len(calls))
     numbers: dict[Kernel, int] = {}
     distinct: dict[str, tuple[int, Kernel]] = {}
@@ -39,7 +39,9 @@ def link(
 
     def encoded(address: Address) -> int:
         buffer, offset = address
-        return (offsets.get(buffer, 0) + offset) << REGION_BITS | buffer.region
+        return (
+            workspace.get(buffer, offsets.get(buffer, 0)) + offset
+        ) << REGION_BITS | buffer.region
 
     for call in calls:
         source, other = (*call.sources, *call.sources)[:2]

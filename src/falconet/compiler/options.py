@@ -8,7 +8,7 @@ from falconet.graph.spec import Preprocessing
 
 @dataclass(frozen=True)
 class Options:
-    """With `preprocessing` a program also takes photos, and with `classify` it ranks the classes."""
+    """With `preprocessing` a program also takes photos, and with `classify` it ranks classes."""
 
     target: Target
     threads: int = 1

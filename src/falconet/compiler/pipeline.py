@@ -44,13 +44,17 @@ def generate(graph: Graph, options: Options) -> tuple[dict[str, Code], Program]:
     """The functions as LLVM IR, and all of the program but their machine code."""
     verify(graph)
     graph = with_float_inputs(for_inference(graph))
+    # Folding can overflow a weight, or add paddings up past their limit.
+    verify(graph)
     # One fused multiply-add would make an int8 model's answers differ from CPU to CPU.
     machine = Machine(options.target, fused=not graph.is_quantized)
     request, pixels = Buffer.flat(REQUEST.size), View.row_major(graph.input_shape)
     outputs = [View.row_major(shape) for shape in graph.output_shapes]
     kept = [request, *(view.buffer for view in outputs)]
 
-    before, bands, after = [], 0, []
+    before: list[Layer] = []
+    after: list[Layer] = []
+    bands = 0
     if options.preprocessing is not None:
         verify_preprocessing(options.preprocessing, graph.input_shape)
         part = prepare_photo(machine, options.preprocessing, request, pixels, options.threads)

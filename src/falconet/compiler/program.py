@@ -41,7 +41,7 @@ class Photo(msgspec.Struct, frozen=True):
 
 
 class Ranking(msgspec.Struct, frozen=True):
-    """The stages after the network's give each class's probability, and the best classes in order."""
+    """The last stages give each class's probability, and the best classes in order."""
 
     probabilities: Tensor
     classes: Tensor

@@ -6,8 +6,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
+import msgspec
 import numpy as np
 
+from falconet.errors import GraphError
 from falconet.graph import ops
 from falconet.graph.activations import Activation
 from falconet.graph.graph import Array, Graph, Node
@@ -28,14 +30,22 @@ class Tensor:
 
 
 def _pair(value: int | ops.Pair) -> ops.Pair:
-    return (value, value) if isinstance(value, int) else (value[0], value[1])
+    return (value[0], value[1]) if isinstance(value, Sequence) else (value, value)
 
 
 def _padding(padding: PaddingSpec, extent: ops.Pair) -> ops.Padding:
     if padding == "same":
         return (extent[0] - 1) // 2, (extent[1] - 1) // 2, extent[0] // 2, extent[1] // 2
-    sides = (padding,) * 4 if isinstance(padding, int) else tuple(padding) * 2
+    sides = tuple(padding) * 2 if isinstance(padding, Sequence) else (padding,) * 4
     return sides[0], sides[1], sides[2], sides[3]
+
+
+def _checked(op: ops.AnyOp) -> ops.AnyOp:
+    """The operation as a file would hold it: with Python's numbers, each of the right type."""
+    try:
+        return msgspec.convert(msgspec.to_builtins(op, enc_hook=lambda x: x.tolist()), type(op))
+    except msgspec.ValidationError as error:
+        raise GraphError(f"{op!r}: {error}") from None
 
 
 class Builder:
@@ -80,7 +90,7 @@ class Builder:
         while unique in self._shapes:
             number += 1
             unique = f"{stem}_{number}"
-        node = Node(unique, op, tuple(x.name for x in inputs), weights or {})
+        node = Node(unique, _checked(op), tuple(x.name for x in inputs), weights or {})
         self._shapes[unique] = node.output_shape(self._shapes)
         self._nodes.append(node)
         return Tensor(unique, self._shapes[unique])

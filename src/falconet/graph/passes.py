@@ -17,8 +17,10 @@ Merge = Callable[[Graph, Node, Node], Node | None]
 def for_inference(graph: Graph) -> Graph:
     """Every pass, in order. Running it again changes nothing."""
     graph = drop_dropout(without_training_heads(graph))
-    graph = merge_pairs(merge_pairs(graph, _fold_padding), _fold_batch_norm)
+    graph = merge_pairs(graph, _fold_batch_norm)
     graph = replace(graph, nodes=tuple(_batch_norm_as_conv(graph, node) for node in graph.nodes))
+    while len((folded := merge_pairs(graph, _fold_padding)).nodes) < len(graph.nodes):
+        graph = folded
     return merge_pairs(merge_pairs(graph, _fuse_residual), _fuse_activation)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from falconet.errors import GraphError
 from falconet.graph.fixed_point import MAX_SUM, integer_bias
 from falconet.graph.graph import Graph, Node, channel_axis
-from falconet.graph.ops import Constant, Conv, Input, Shape, require
+from falconet.graph.ops import BatchNorm, Constant, Conv, Input, Shape, require
 from falconet.graph.spec import Preprocessing
 
 MAX_LAYERS = 10_000
@@ -86,8 +86,10 @@ def _verify_weights(node: Node) -> None:
         require(
             np.isfinite([values.min(), values.max()]).all(), f"its {role} holds NaN or infinity"
         )
-    if "variance" in node.weights:
-        require(node.weights["variance"].min() >= 0, "its variance is negative")
+    if isinstance(node.op, BatchNorm):
+        least = float(node.weights["variance"].min())
+        require(least >= 0, "its variance is negative")
+        require(least + node.op.epsilon > 0, "its variance is zero, and so is its epsilon")
 
 
 def _verify_quantization(graph: Graph, node: Node) -> None:

@@ -22,7 +22,7 @@ _LENGTH_BYTES = 8
 
 
 def cached_program(graph: Graph, options: Options) -> Program:
-    """The cache only ever saves time: if it is damaged, full or read-only, the graph is compiled."""
+    """The cache only saves time: if it is damaged, full or read-only, the graph is compiled."""
     key = _key(graph, options)
     path = cache_directory() / "code" / key.hex()
     with suppress(OSError):

@@ -93,7 +93,7 @@ class Engine:
         weakref.finalize(self, self._pool.close)
 
     def run(self, batch: Array, alone: bool = False) -> list[Array]:
-        """The network's float32 outputs for a float32 batch. `alone` uses the calling thread only."""
+        """The network's outputs for a float32 batch. `alone` uses the calling thread only."""
         if (
             not isinstance(batch, np.ndarray)
             or batch.dtype != np.float32

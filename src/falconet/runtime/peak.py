@@ -1,4 +1,4 @@
-"""The most mult-adds a second that one core can do, measured on a loop of nothing but multiplies."""
+"""The most mult-adds a second that one core can do, measured on a loop of multiplies alone."""
 
 import ctypes
 import time
@@ -6,7 +6,6 @@ from functools import cache
 
 from falconet.compiler import backend
 from falconet.compiler.code import F32, I32, I64, POINTER, Code
-from falconet.compiler.kernels.convolution import load_weights
 from falconet.compiler.program import allocate
 from falconet.compiler.targets import choose_target
 from falconet.compiler.targets.base import FloatDot
@@ -36,9 +35,7 @@ def multiply_peak(precision: Precision, target: str | None = None) -> float:
         for total in sums:
             # Each sum needs products of its own, or LLVM would compute them once for all.
             if dot.temporaries:
-                weights = [
-                    load_weights(code, dot, memory, link, again=True) for link in range(dot.chain)
-                ]
+                weights = [dot.load(memory, link, again=True) for link in range(dot.chain)]
             else:
                 weights = [(total.get().view(I32),)]
             total.set(dot.accumulate(total.get(), pixels, weights))

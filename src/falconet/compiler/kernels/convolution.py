@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from falconet.compiler.code import I32, Value
+from falconet.compiler.code import Value
 from falconet.compiler.kernels.epilogue import Epilogue
 from falconet.compiler.kernels.kernel import Kernel, Machine, Part
 from falconet.compiler.memory import Access, View
-from falconet.compiler.targets.base import Dot, FloatDot, Pieces
+from falconet.compiler.targets.base import Dot, FloatDot
 from falconet.graph.graph import Array, Node
 from falconet.graph.headroom import WORD, longest_chain
 from falconet.graph.ops import Conv
@@ -74,10 +74,3 @@ class Convolution:
     def part(self, code: Kernel, blocks: Blocks, share: float) -> Part:
         source, destination, *residual = self.accesses(blocks)
         return code.part(destination, source, *residual, share=share)
-
-
-def load_weights(code: Kernel, dot: Dot, pointer: Value, index: int, again: bool = False) -> Pieces:
-    """The packed vector of weight words at `index`."""
-    vector, size = I32.times(code.target.lanes), code.target.vector_bytes
-    pieces = range(index * dot.pieces, (index + 1) * dot.pieces)
-    return tuple(code.load(vector, pointer + piece * size, again) for piece in pieces)

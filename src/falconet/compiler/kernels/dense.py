@@ -11,7 +11,7 @@ import numpy as np
 
 from falconet.compiler.code import I32, Value, Variable
 from falconet.compiler.kernels import convert
-from falconet.compiler.kernels.convolution import Blocks, Convolution, load_weights
+from falconet.compiler.kernels.convolution import Blocks, Convolution
 from falconet.compiler.kernels.epilogue import Batch
 from falconet.compiler.kernels.kernel import Kernel, Part
 from falconet.compiler.kernels.tiles import Tile, TileChooser
@@ -99,7 +99,7 @@ class _DenseKernel(Kernel):
                     self._compute(pixels)
 
     def _lane_channels(self) -> Array:
-        """The output channel in each lane of each column, ordered so that packing needs no shuffle."""
+        """The channel in each lane of each column, ordered so that packing needs no shuffle."""
         channels = np.arange(self.tile.columns * self.target.lanes).reshape(self.tile.columns, -1)
         if self.layer.epilogue.only_packs:
             for first in range(0, self.tile.columns - 3, 4):
@@ -109,7 +109,7 @@ class _DenseKernel(Kernel):
         return channels
 
     def _packed_weights(self, block: int) -> Array:
-        """(words, columns, lanes, word). Lanes past the last channel repeat it, and are not stored."""
+        """(words, columns, lanes, word). Spare lanes repeat the last channel."""
         outputs = self.first_channels[block] + np.minimum(self.lane_channels, self.channels - 1)
         weights = self.reduction.runs[outputs].reshape(*outputs.shape, -1, self.layer.word)
         return self.dot.pack(weights.transpose(2, 0, 1, 3))
@@ -195,9 +195,7 @@ class _DenseKernel(Kernel):
                 for column, total in enumerate(row):
                     if column not in held or not tile.holds_weights:
                         indices = (word * tile.columns + column for word in words)
-                        held[column] = [
-                            load_weights(self, dot, packed, i, again=True) for i in indices
-                        ]
+                        held[column] = [dot.load(packed, i, again=True) for i in indices]
                     total.set(dot.accumulate(total.get(), pixels, held[column]))
 
     def _finish(

@@ -1,7 +1,8 @@
 """Depthwise convolution, with any kernel, stride and dilation.
 
 For bytes, four rows of one channel are interleaved into a word, so that a column of the filter is
-one dot product. Where few channels are left, a vector holds them for two or four stretches of a row.
+one dot product. Where few channels are left, a vector holds them for two or four stretches of a
+row.
 """
 
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ import numpy as np
 
 from falconet.compiler.code import I8, I32, Value, Variable, join
 from falconet.compiler.kernels import convert
-from falconet.compiler.kernels.convolution import Blocks, Convolution, load_weights
+from falconet.compiler.kernels.convolution import Blocks, Convolution
 from falconet.compiler.kernels.epilogue import Batch
 from falconet.compiler.kernels.kernel import Kernel, Part
 from falconet.compiler.memory import ALIGNMENT
@@ -46,7 +47,7 @@ class _DepthwiseKernel(Kernel):
     def __init__(self, layer: Convolution, dot: Dot, runs: Array, blocks: Blocks) -> None:
         super().__init__(layer.machine, blocks.first_channels)
         self.layer, self.dot, self.runs, self.channels = layer, dot, runs, blocks.channels
-        self.bands, self.taps = runs.shape[1:3]
+        self.bands, self.taps = map(int, runs.shape[1:3])
         self.stride, self.dilation = layer.op.stride[1], layer.op.dilation[1]
         target = self.target
         if layer.is_integer:
@@ -72,10 +73,7 @@ class _DepthwiseKernel(Kernel):
         with self.each_block(*zip(layer.pointers(self), block_steps, strict=True)) as pointers:
             self.held: list[Pieces] = []
             if slides and 2 * window + 6 <= target.registers:
-                self.held = [
-                    load_weights(self, dot, self.record, index)
-                    for index in range(window // dot.pieces)
-                ]
+                self.held = [dot.load(self.record, index) for index in range(window // dot.pieces)]
             row_steps = (access.row_step for access in accesses)
             with self.walk(self.rows, *zip(pointers, row_steps, strict=True)) as row:
                 (self._slide if slides else self._tile)(row)
@@ -159,8 +157,8 @@ class _DepthwiseKernel(Kernel):
         layer, target = self.layer, self.target
         source = source + column * layer.source.buffer.pitch
         if not layer.is_integer:
-            offsets = range(0, 4 * self.span, target.vector_bytes)
-            return [(self.load(I32.times(target.lanes), source + offset),) for offset in offsets]
+            starts = range(0, 4 * self.span, target.vector_bytes)
+            return [(self.load(I32.times(target.lanes), source + start),) for start in starts]
         rows = []
         for row in range(min(layer.word, layer.weight.shape[2] - band * layer.word)):
             offsets = (
@@ -183,9 +181,7 @@ class _DepthwiseKernel(Kernel):
                 taps = range(first, min(first + self.dot.chain, self.taps))
                 indices = [tap * len(sums) + vector for tap in taps]
                 weights = [
-                    self.held[index]
-                    if self.held
-                    else load_weights(self, self.dot, packed, index, again=True)
+                    self.held[index] if self.held else self.dot.load(packed, index, again=True)
                     for index in indices
                 ]
                 total.set(

@@ -87,7 +87,8 @@ def elementwise(
 ) -> tuple[Part, int]:
     """destination = formula(code, *sources) in float32, or a copy where there is no formula.
 
-    The sources lie in two buffers at most. Also gives the number of rows that the work divides into.
+    The sources lie in two buffers at most. Also gives the number of rows that the work divides
+    into.
     """
     shape = destination.layout.shape
     operands = [destination, *(x.viewed(lambda x: np.broadcast_to(x, shape)) for x in sources)]
@@ -112,6 +113,7 @@ def elementwise(
         streams.append([_Stream(base + operand.offset, element, list(operand.layout.strides))])
         if operand.stored:
             stored = Quantization(*map(_compact, operand.stored))
+            constants: tuple[Array, Array]
             if index:
                 constants = convert.stored_zero(code.target, stored), stored.scale
             else:

@@ -35,7 +35,7 @@ class Batch:
         return sum(map(len, self.slots)) // len(self.places)
 
     def channels(self, slots: Array) -> Array:
-        return self.first + slots % self.span
+        return np.asarray(self.first + slots % self.span)
 
 
 class Epilogue:

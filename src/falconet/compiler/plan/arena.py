@@ -1,4 +1,4 @@
-"""One workspace for all activations, in which buffers that are never needed at once share memory."""
+"""One workspace for all activations, where buffers that are never needed at once share memory."""
 
 from collections.abc import Mapping, Sequence
 

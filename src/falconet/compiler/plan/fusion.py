@@ -45,7 +45,7 @@ def even_ranges(size: int, count: int) -> list[range]:
 
 @dataclass(frozen=True)
 class Stage:
-    """Layers that each read the one before. Its tasks may run at once, and take a share of the rows."""
+    """Layers that each read the one before. Its tasks share the rows, and may run at once."""
 
     layers: tuple[Layer, ...]
     threads: int

@@ -45,7 +45,7 @@ def copies(op: ops.Op, sources: Sequence[Operand], result: Operand) -> Iterator[
 
 
 def _reshape(source: Operand, result: Operand) -> list[Copy]:
-    """One copy where either side's strides can take the other's shape; else two, through a vector."""
+    """One copy if either side's strides can take the other's shape; else two, via a vector."""
     for shape in (result.layout.shape, source.layout.shape):
         try:
             return [(result.reshaped(shape), source.reshaped(shape))]

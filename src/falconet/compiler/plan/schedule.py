@@ -63,7 +63,7 @@ class Scheduler:
         return tasks
 
     def _by_blocks(self, stage: Stage) -> list[Task] | None:
-        """Share out the channels, if that is more even, or spares each thread most of the weights."""
+        """Share out the channels, if that is more even, or spares each thread many weights."""
         (layer,), count = stage.layers, stage.most_tasks
         heavy = layer.weight_bytes > sum(buffer.size for buffer in layer.reads)
         by_rows = max(map(len, stage.shares)) / layer.rows

@@ -34,6 +34,12 @@ class Dot(ABC):
         """Weights of shape (..., lanes, values in a word), in the order that memory holds them."""
         return weights
 
+    def load(self, packed: Value, index: int, again: bool = False) -> Pieces:
+        """The packed vector of weight words at `index`."""
+        vector, size = I32.times(self.target.lanes), self.target.vector_bytes
+        pieces = range(index * self.pieces, (index + 1) * self.pieces)
+        return tuple(packed.code.load(vector, packed + piece * size, again) for piece in pieces)
+
     def prepare(self, pixels: Value) -> Pieces:
         return (pixels,)
 
@@ -120,9 +126,7 @@ def portable_multiply_high(a: Value, b: Value) -> Value:
 
 
 def _unpack(a: Value, b: Value) -> list[Value]:
-    """The lanes of `a` and `b` in turn: from the low half of each group, then from the high half."""
+    """The lanes of `a` and `b` in turn: of each group's low half, then of its high half."""
     lanes = a.type.lanes
     halves = np.arange(lanes).reshape(-1, 2, GROUP_BYTES * 4 // a.type.bits)
-    return [
-        a.pick((halves[:, half, :, None] + [0, lanes]).ravel().tolist(), b) for half in range(2)
-    ]
+    return [a.pick(np.add.outer(halves[:, half], [0, lanes]).flat, b) for half in range(2)]

@@ -73,7 +73,7 @@ class _Vnni(Dot):
 
 @dataclass(frozen=True)
 class _Chained(Dot):
-    """Sums a chain of products in 16 bits. pmaddubsw saturates, unless the weights rule that out."""
+    """Sums a chain of products in 16 bits. The weights must keep pmaddubsw from saturating."""
 
     target: X86
     temporaries = 3
