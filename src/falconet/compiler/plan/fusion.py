@@ -10,11 +10,11 @@ from falconet.compiler.memory import Buffer
 from falconet.compiler.plan.layer import Layer
 
 # All that one band touches should fit well inside a second-level cache.
-BAND_BYTES = 96 * 1024
+BAND_BYTES = 192 * 1024
 # A smaller tensor stays in that cache anyway.
-LARGE_TENSOR = 96 * 1024
+LARGE_TENSOR = 256 * 1024
 # Every band reads all of a stage's weights again.
-MOST_WEIGHT_BYTES = 192 * 1024
+MOST_WEIGHT_BYTES = 96 * 1024
 # Threads each compute the rows that their bands share. This much extra work is worth the saving.
 MOST_OVERLAP = 1.06
 # Rough cycles below which a task costs more to hand over than it saves.

@@ -18,6 +18,7 @@ def _neon(name: str, result: Type, *arguments: Value) -> Value:
 @dataclass(frozen=True)
 class Neon(Target):
     architecture = "aarch64"
+    vector_constraint = "w"
     byte_offset = 128
 
     def byte_dot(self, chain: int) -> Dot:

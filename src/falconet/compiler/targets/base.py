@@ -67,6 +67,8 @@ class Target(ABC):
     architecture: ClassVar[str]
     # Where the byte multiplies are signed on both sides, memory holds each byte less 128.
     byte_offset: ClassVar[int] = 0
+    # How inline assembly asks for a vector register.
+    vector_constraint: ClassVar[str]
     # Whether a multiply can take its weights straight from memory, with no register for them.
     multiplies_from_memory: ClassVar[bool] = False
 
@@ -89,6 +91,16 @@ class Target(ABC):
     @abstractmethod
     def pause(self, code: Code) -> None:
         """Tell the CPU that this thread is waiting in a loop."""
+
+    def settle(self, vector: Value) -> Value:
+        """Finish this value before any later load that is made `again`.
+
+        Left alone, LLVM starts every product of a tile early, and spills the sums to make room.
+        """
+        constraint = f"={self.vector_constraint},0"
+        return vector.code.emit(
+            vector.type, f'call {vector.type} asm sideeffect "", "{constraint}"({vector})'
+        )
 
     def multiply_high(self, a: Value, b: Value) -> Value:
         """(a * b + 2**14) >> 15 on int16 lanes, where `b` is never -2**15."""

@@ -27,6 +27,7 @@ _CURRENT_ROUNDING = 4
 @dataclass(frozen=True)
 class X86(Target):
     architecture = "x86_64"
+    vector_constraint = "v"
     multiplies_from_memory = True
 
     def instruction(self, name: str, element: Type, *arguments: Value) -> Value:
@@ -84,7 +85,9 @@ class _Chained(Dot):
             for (pixel,), (weight,) in zip(pixels, weights, strict=True)
         )
         pairs = reduce(add, products)
-        return sums + self.target.instruction("pmaddwd", I32, pairs, pairs.like(1))
+        return self.target.settle(
+            sums + self.target.instruction("pmaddwd", I32, pairs, pairs.like(1))
+        )
 
 
 @dataclass(frozen=True)
