@@ -5,6 +5,7 @@ import click
 from falconet.cli.bench import bench
 from falconet.cli.convert import convert
 from falconet.cli.evaluate import evaluate
+from falconet.cli.inspect import inspect
 from falconet.cli.models import models
 from falconet.cli.output import complain
 from falconet.cli.predict import predict
@@ -12,7 +13,7 @@ from falconet.cli.quantize import quantize
 
 
 @click.group(
-    commands=[predict, evaluate, quantize, bench, models, convert],
+    commands=[predict, evaluate, quantize, bench, models, inspect, convert],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="falconet", message="%(prog)s %(version)s")
