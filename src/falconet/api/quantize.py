@@ -3,14 +3,13 @@
 import os
 import warnings
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import count
-from pathlib import Path
 
 import numpy as np
 
 from falconet.api.load import ModelSource, load_spec
+from falconet.api.output_argument import output_path
 from falconet.data import Sample, calibration_samples, read_split
 from falconet.errors import FalconetError
 from falconet.evaluation.classes import UnmatchedClassesError, match_classes
@@ -22,7 +21,7 @@ from falconet.quantization.guard import HeldOut, Outcome, float_share, guard_acc
 from falconet.quantization.photos import Photo, choose_photos
 from falconet.quantization.precision import int8_rungs
 from falconet.quantization.study import Study
-from falconet.runtime.model import Model, class_count
+from falconet.runtime.model import Model, class_count, no_preprocessing
 from falconet.storage import atomic_write
 from falconet.vision.streams import OnError, Progress
 from falconet.zoo.registry import ImageSize
@@ -68,7 +67,7 @@ def quantize(
     """
     if not 0 <= max_points_lost <= 100:
         raise FalconetError(f"max_points_lost is {max_points_lost}, but must be from 0 to 100")
-    path = _output_path(output, model)
+    path = output_path(output, model)
     samples = calibration_samples(data)
     spec = load_spec(model.spec if isinstance(model, Model) else model, imgsz=imgsz)
     _check_quantizable(spec)
@@ -79,7 +78,7 @@ def quantize(
                 original, samples, _validation(data, samples), guard, on_error
             )
             if len(photos) < _FEW_PHOTOS:
-                few = f"calibrating on only {len(photos)} photos: about 200 give a better model"
+                few = f"few photos to calibrate on ({len(photos)}): about 200 give a better model"
                 warnings.warn(few, stacklevel=2)
             advance = _counter(progress, len(photos) + len(check))
             study = Study(spec.graph, [each.tensor for each in photos], spec.preprocessing, advance)
@@ -115,16 +114,6 @@ def quantize(
     )
 
 
-def _output_path(output: str | os.PathLike[str], model: object) -> Path:
-    path = Path(os.path.expanduser(output))  # noqa: PTH111 (pathlib's raises for an unknown user)
-    if path.suffix.lower() != ".falconet" or os.path.isdir(path):  # noqa: PTH112
-        raise FalconetError(f"the output must be a file whose name ends in .falconet, not {output}")
-    with suppress(OSError):
-        if isinstance(model, str | os.PathLike) and path.samefile(os.path.expanduser(model)):  # noqa: PTH111
-            raise FalconetError(f"{output} is the model itself, and int8 cannot be turned back")
-    return path
-
-
 def _check_quantizable(spec: ModelSpec) -> None:
     if spec.precision == "int8":
         raise FalconetError(f"{spec.name} is int8 already")
@@ -134,10 +123,7 @@ def _check_quantizable(spec: ModelSpec) -> None:
             "to time it, use bench with --precision int8"
         )
     if spec.preprocessing is None:
-        raise FalconetError(
-            f"{spec.name} does not say how to normalise a photo: record that with "
-            "falconet convert FILE -o OUT.falconet --mean M --std S, and quantise that file"
-        )
+        raise FalconetError(f"{no_preprocessing(spec)}, and quantise that file")
 
 
 def _validation(data: str | os.PathLike[str], samples: Sequence[Sample]) -> list[Sample]:
@@ -170,12 +156,12 @@ def _outputs(
 
 
 def _counter(progress: Progress, total: int) -> Callable[[], object]:
-    """Counts photos. Each further attempt of the guard adds to the total."""
+    """Counts photos. The guard's further attempts leave the count at the total."""
     steps = count(1)
 
     def advance() -> None:
         done = next(steps)
         if progress:
-            progress(done, max(done, total))
+            progress(min(done, total), total)
 
     return advance

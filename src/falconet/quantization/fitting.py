@@ -24,7 +24,7 @@ from falconet.quantization.weights import (
 # Units to try, as shares of the plain one. Short rows can be lucky, so they get many tries.
 _SHORT_ROW = 64
 _SHORT_ROW_UNITS = np.linspace(0.86, 1.17, 32)
-_LONG_ROW_UNITS = np.array([0.8, 0.88, 0.96])
+_LONG_ROW_UNITS = np.linspace(0.7, 1, 6)
 # Every input is taken to vary by this many steps, squared, even if calibration saw it still.
 _LEAST_VARIANCE = 0.5
 

@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from falconet.graph import Array, Graph, Node, ops
-from falconet.quantization.layout import positions
 
 # The share of the photos whose extremes describe a channel's tail.
 _TAIL_SHARE = 1 / 8
@@ -14,6 +13,8 @@ _PRIOR_PHOTOS = 4
 _LEAST_TAIL = 0.03
 # A peak that is clipped takes its neighbours with it, and peaks matter more than other values.
 _CLIPPING_WEIGHT = 8
+# A wider range would have steps too coarse for the integer form of hard-swish.
+_INTEGER_HARD_SWISH = 188.0
 _BOUNDS = {
     "hard_sigmoid": (0.0, 1.0),
     "sigmoid": (0.0, 1.0),
@@ -22,26 +23,30 @@ _BOUNDS = {
     "silu": (-0.2785, math.inf),
     "gelu": (-0.17, math.inf),
     "exp": (0.0, math.inf),
+    "sqrt": (0.0, math.inf),
 }
 
 
-def possible_range(graph: Graph, node: Node) -> tuple[float, float]:
-    """The bounds that a tensor cannot pass, whatever the photo."""
-    if isinstance(node.op, ops.Pool | ops.GlobalAveragePool | ops.Resize):
-        return possible_range(graph, graph[node.inputs[0]])
+def useful_range(graph: Graph, node: Node, peak: float) -> tuple[float, float]:
+    """The bounds, around zero, past which a tensor needs no room. `peak` is its highest seen."""
+    while isinstance(node.op, ops.Pool | ops.GlobalAveragePool | ops.Resize):
+        node = graph[node.inputs[0]]
     activation = getattr(node.op, "activation", None)
-    if activation is not None and activation.kind == "clip":
-        low, high = activation.low, activation.high
-        return -math.inf if low is None else low, math.inf if high is None else high
-    return _BOUNDS.get(activation.kind if activation else "", (-math.inf, math.inf))
+    if activation is None:
+        return -math.inf, math.inf
+    low, high = _BOUNDS.get(activation.kind, (-math.inf, math.inf))
+    if activation.kind == "clip":
+        low = low if activation.low is None else min(activation.low, 0)
+        high = high if activation.high is None else max(activation.high, 0)
+    elif activation.kind == "hard_swish" and peak <= _INTEGER_HARD_SWISH:
+        high = _INTEGER_HARD_SWISH
+    return low, high
 
 
-def likely_range(graph: Graph, node: Node, lows: Array, highs: Array) -> Array:
+def likely_range(lows: Array, highs: Array, positions: int) -> Array:
     """(2, channels) bounds around zero, from each photo's extremes as (photos, channels)."""
-    low, high = possible_range(graph, node)
-    count = positions(graph, node.name)
-    below, above = _reach(np.maximum(-lows, 0), count), _reach(np.maximum(highs, 0), count)
-    return np.stack([np.maximum(-below, min(low, 0)), np.minimum(above, max(high, 0))])
+    below, above = (_reach(np.maximum(peaks, 0), positions) for peaks in (-lows, highs))
+    return np.stack([-below, above])
 
 
 def _reach(peaks: Array, count: int) -> Array:

@@ -10,7 +10,6 @@ import numpy as np
 
 from falconet.graph import Array, Graph
 from falconet.quantization.layout import positions
-from falconet.quantization.ranges import possible_range
 from falconet.quantization.sensitivity import Sensitivity
 
 # Room may add this share of a tensor's own noise, or if it is more, this of the whole network's.
@@ -24,22 +23,24 @@ _MOST_WIDENING = 3
 
 
 def with_room(
-    graph: Graph, ranges: Mapping[str, Array], sensitivity: Sensitivity
+    graph: Graph,
+    ranges: Mapping[str, Array],
+    limits: Mapping[str, tuple[float, float]],
+    sensitivity: Sensitivity,
 ) -> dict[str, Array]:
-    """Wider (2, channels) ranges for each tensor."""
+    """Wider (2, channels) ranges for each tensor, within its `limits`."""
     spans = {name: high - low for name, (low, high) in ranges.items()}
     total = sum(sensitivity.rounding[name] @ span**2 for name, span in spans.items())
     wider = {}
     for name, span in spans.items():
         everywhere, rounding = sensitivity.everywhere[name], sensitivity.rounding[name]
         need = min(1, _SMALL_TENSOR / positions(graph, name)) ** 0.5
-        low, high = possible_range(graph, graph[name])
-        floor, own = min(low, 0), rounding @ span**2
+        (floor, ceiling), own = limits[name], rounding @ span**2
         spare = need * max(_SPARE_OF_OWN * own, _SPARE_OF_ALL * total)
         span = _level(span, everywhere, rounding, spare)
         widening = (_SPARSE * (everywhere @ spans[name] ** 2) / (own or np.inf)) ** 0.5
         span = span * np.clip(widening, 1, _MOST_WIDENING) ** need
-        span = np.minimum(span, max(high, 0) - floor)
+        span = np.minimum(span, ceiling - floor)
         # Both ends grow alike, except that room below the lowest possible value goes to the top.
         bottom = np.maximum(ranges[name][0] - (span - spans[name]) / 2, floor)
         wider[name] = np.stack([bottom, bottom + span])

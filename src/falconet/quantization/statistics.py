@@ -46,9 +46,7 @@ def gather(graph: Graph, traces: Iterable[Mapping[str, Array]]) -> Statistics:
                 raise FalconetError(f"layer {name!r} gives NaN or infinity in float32")
         for name, total in moments.items():
             total.add(trace[total.node.inputs[0]][0], graph.shapes[name], random)
-    mean: dict[str, Array] = {
-        name: np.sum(each, 0, np.float64) / len(each) for name, each in means.items()
-    }
+    mean = {name: np.asarray(np.mean(each, 0, np.float64)) for name, each in means.items()}
     return Statistics(
         {name: np.stack(each) for name, each in lows.items()},
         {name: np.stack(each) for name, each in highs.items()},

@@ -13,20 +13,26 @@ from falconet.graph.passes import for_inference
 from falconet.quantization.calibration import Calibration, Rounding, shorten
 from falconet.quantization.clipping import noisiest_channels, search_scales
 from falconet.quantization.fitting import fit_rounding
-from falconet.quantization.layout import by_channel, byte_tensors, is_filter, kept_channels
+from falconet.quantization.layout import (
+    by_channel,
+    byte_tensors,
+    is_filter,
+    kept_channels,
+    positions,
+)
 from falconet.quantization.precision import Ladders, Rung, Rungs, chains_to_try, cycles, int8_rungs
-from falconet.quantization.ranges import likely_range
+from falconet.quantization.ranges import likely_range, useful_range
 from falconet.quantization.rewrite import quantize_graph
 from falconet.quantization.room import with_room
 from falconet.quantization.scales import range_quantization
 from falconet.quantization.sensitivity import measure_sensitivity, probe
-from falconet.quantization.statistics import gather
+from falconet.quantization.statistics import Statistics, gather
 from falconet.quantization.weights import even_chain, groups_of, least_unit, per_weight
 
 # Gradients are slow, so a large network gets them on fewer photos.
 _GRADIENT_MULT_ADDS = 10**11
-_LEAST_PROBED, _MOST_PROBED = 6, 24
-_LEAST_SEARCHED, _MOST_SEARCHED = 16, 64
+_LEAST_PROBED, _MOST_PROBED = 6, 64
+_LEAST_SEARCHED = 16
 # Below this much work, compiling takes longer than NumPy does.
 _WORTH_COMPILING = 10**9
 
@@ -51,18 +57,15 @@ class Study:
             for node in graph.nodes
             if node.name in stored and kept_channels(graph, node) is None
         ]
-        self._affordable = max(_GRADIENT_MULT_ADDS // mult_adds(graph), _LEAST_PROBED)
+        self._probes = min(
+            max(_GRADIENT_MULT_ADDS // mult_adds(graph), _LEAST_PROBED), _MOST_PROBED
+        )
 
         watched = [*self._owners, *(node.inputs[0] for node in graph.nodes if is_filter(node))]
         seen = gather(graph, _traces(graph, list(dict.fromkeys(watched)), inputs, advance))
-        probed = inputs[: min(self._affordable, _MOST_PROBED)]
-        self._sensitivity = measure_sensitivity(graph, probed, seen.means)
-        ranges = {
-            name: likely_range(graph, graph[name], seen.lows[name], seen.highs[name])
-            for name in self._owners
-        }
+        self._sensitivity = measure_sensitivity(graph, inputs[: self._probes], seen.means)
         self._plain = Calibration(
-            self._choose_scales(ranges, inputs[: min(self._affordable, _MOST_SEARCHED)]),
+            self._choose_scales(seen, inputs[: self._probes]),
             {node.name: _input_mean(graph, node, seen.means) for node in self._layers},
         )
         self._stored = {
@@ -90,7 +93,7 @@ class Study:
 
     def observed_ladders(self, inputs: Sequence[Array]) -> Ladders:
         """The same, with the errors that the first few `inputs` really meet, clipping included."""
-        inputs = inputs[: min(self._affordable, _MOST_PROBED)]
+        inputs = inputs[: self._probes]
         noise = {name: np.zeros(len(self._stored[name].scale)) for name in self._owners}
         for node, trace, gradient, _ in probe(self.graph, inputs):
             if node.name in noise:
@@ -111,14 +114,17 @@ class Study:
             float_layers=frozenset(rungs.keys() - chains.keys()),
         )
 
-    def _choose_scales(
-        self, ranges: dict[str, Array], inputs: Sequence[Array]
-    ) -> dict[str, Quantization]:
+    def _choose_scales(self, seen: Statistics, inputs: Sequence[Array]) -> dict[str, Quantization]:
+        graph, ranges, limits = self.graph, {}, {}
+        for name in self._owners:
+            limits[name] = useful_range(graph, graph[name], seen.highs[name].max())
+            likely = likely_range(seen.lows[name], seen.highs[name], positions(graph, name))
+            ranges[name] = likely.clip(*limits[name])
         enough = len(inputs) >= _LEAST_SEARCHED
-        channels = noisiest_channels(self.graph, ranges, self._sensitivity) if enough else {}
-        wider = with_room(self.graph, ranges, self._sensitivity)
+        channels = noisiest_channels(graph, ranges, self._sensitivity) if enough else {}
+        wider = with_room(graph, ranges, limits, self._sensitivity)
         tensors = {name: range_quantization(bounds) for name, bounds in wider.items()}
-        for name, found in search_scales(self.graph, inputs, ranges, channels).items():
+        for name, found in search_scales(graph, inputs, ranges, channels).items():
             tensors[name].scale[channels[name]] = found.scale
             tensors[name].zero_point[channels[name]] = found.zero_point
         return tensors
