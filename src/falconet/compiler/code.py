@@ -305,10 +305,12 @@ class Code:
     def square_root(self, x: Value) -> Value:
         return self.lanewise("sqrt", x)
 
-    def stack(self, type: Type) -> Value:
-        """The address of room for one value."""
+    def stack(self, type: Type, count: int = 1) -> Value:
+        """The address of room for `count` values."""
         slot = Value(self, POINTER, f"%v{next(self._numbers)}")
-        self._slots.append(f"{slot.name} = alloca {type}")
+        self._slots.append(
+            f"{slot.name} = alloca {type}" + f", i32 {count}, align 64" * (count > 1)
+        )
         return slot
 
     def variable(self, initial: Value) -> Variable:

@@ -7,15 +7,16 @@ stalls nothing.
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
 from falconet.compiler.code import BOOL, I64, POINTER, Code, Type, Value
+from falconet.compiler.kernels.kernel import Machine
 from falconet.compiler.memory import Region
 from falconet.compiler.targets import Target
 
 RUN, WORK, CALLS = "falconet_run", "falconet_work", "falconet_calls"
-CALL_FIELDS = 7
+CALL_FIELDS = 8
 REGION_BITS = 2
 
 # A team's memory: a pointer for each Region, these fields, then a mailbox every MAILBOX_BYTES.
@@ -38,25 +39,29 @@ class Tables:
     calls: int
 
 
-def driver(target: Target, tables: Tables, kernels: Sequence[str]) -> dict[str, Code]:
-    return {CALLS: _calls(tables, kernels), RUN: _run(target, tables), WORK: _work(target, tables)}
+def driver(machine: Machine, tables: Tables, kernels: Sequence[str]) -> dict[str, Code]:
+    target = machine.target
+    return {
+        CALLS: _calls(machine, tables, kernels),
+        RUN: _run(target, tables),
+        WORK: _work(target, tables),
+    }
 
 
-def _calls(tables: Tables, kernels: Sequence[str]) -> Code:
+def _calls(machine: Machine, tables: Tables, kernels: Sequence[str]) -> Code:
     """(regions, first, count): make calls of the schedule."""
     code = Code([POINTER, I64, I64])
     regions, first, count = code.parameters
     start = _constants(code, regions) + (first * (8 * CALL_FIELDS) + tables.calls)
-    with code.walk(count, (start, 8 * CALL_FIELDS)) as (call,):
-        kernel, *addresses, rows, blocks = (
-            code.load(I64, call + 8 * field) for field in range(CALL_FIELDS)
-        )
+    flushing = machine.target.flushing_denormals(code) if machine.fused else nullcontext()
+    with flushing, code.walk(count, (start, 8 * CALL_FIELDS)) as (call,):
+        kernel, *arguments = (code.load(I64, call + 8 * field) for field in range(CALL_FIELDS))
         pointers = [
             code.load(POINTER, regions + (address & (2**REGION_BITS - 1)) * 8)
             + (address >> REGION_BITS)
-            for address in addresses
+            for address in arguments[:4]
         ]
-        code.call_one_of(kernels, kernel, *pointers, rows, blocks)
+        code.call_one_of(kernels, kernel, *pointers, *arguments[4:])
     return code
 
 

@@ -7,16 +7,15 @@ import numpy as np
 
 from falconet.compiler.code import Code
 from falconet.compiler.driver import CALL_FIELDS, REGION_BITS, Tables, driver
-from falconet.compiler.kernels.kernel import Kernel
+from falconet.compiler.kernels.kernel import Kernel, Machine
 from falconet.compiler.memory import Buffer, Region, round_up
 from falconet.compiler.plan.schedule import Address, Task
 from falconet.compiler.program import allocate
-from falconet.compiler.targets import Target
 from falconet.graph.graph import Array
 
 
 def link(
-    target: Target, stages: Sequence[Sequence[Task]], workspace: Mapping[Buffer, int]
+    machine: Machine, stages: Sequence[Sequence[Task]], workspace: Mapping[Buffer, int]
 ) -> tuple[dict[str, Code], Array]:
     """The program's functions by name, and its constants."""
     tasks = [task for stage in stages for task in stage]
@@ -45,12 +44,12 @@ def link(
 
     for call in calls:
         source, other = (*call.sources, *call.sources)[:2]
-        record = offsets[call.kernel] + call.first_block * call.kernel.records.stride
+        record = offsets[call.kernel] + call.blocks.start * call.kernel.records.stride
         pointers = [
             *map(encoded, (source, other, call.destination)),
             record << REGION_BITS | Region.CONSTANTS,
         ]
-        head += [numbers[call.kernel], *pointers, call.rows, call.blocks]
+        head += [numbers[call.kernel], *pointers, call.rows.start, len(call.rows), len(call.blocks)]
 
     constants = allocate(size)
     constants[: 8 * len(head)].view(np.int64)[:] = head
@@ -60,4 +59,4 @@ def link(
         elif owner.contents is not None:
             constants[offset:][: owner.size] = owner.contents
     kernels: dict[str, Code] = {f"kernel{number}": kernel for number, kernel in distinct.values()}
-    return kernels | driver(target, tables, list(kernels)), constants
+    return kernels | driver(machine, tables, list(kernels)), constants

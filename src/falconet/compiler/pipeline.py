@@ -81,7 +81,7 @@ def generate(graph: Graph, options: Options) -> tuple[dict[str, Code], Program]:
     # The caller writes the request first, and the network's first stage reads the pixels as input.
     extended = {request: len(stages)} | ({pixels.buffer: 2} if before else {})
     offsets, workspace_bytes = place_buffers(stages, kept, extended)
-    functions, constants = link(options.target, stages, offsets)
+    functions, constants = link(machine, stages, offsets)
 
     def tensor(view: View) -> Tensor:
         return Tensor(offsets[view.buffer], view.shape)

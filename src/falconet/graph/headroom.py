@@ -11,9 +11,10 @@ import numpy as np
 from falconet.graph.graph import Array
 
 WORD = 4
-LONGEST_CHAIN = 4
+LONGEST_CHAIN = 8
 # 255 * 128 is the largest such product that fits 16 signed bits.
 CHAIN_LIMIT = 128
+_PIECE = 2**16
 
 
 def is_depthwise(weight: Array, groups: int) -> bool:
@@ -53,9 +54,11 @@ def chain_load(runs: Array, chain: int) -> Array:
     return np.asarray(np.maximum(*loads))
 
 
-def longest_chain(runs: Array) -> int:
+def longest_chain(runs: Array, at_most: int = LONGEST_CHAIN) -> int:
     """How many words of these int8 weights may share 16-bit sums; 0 if even one could overflow."""
-    for chain in range(min(LONGEST_CHAIN, runs.shape[2]), 0, -1):
-        if chain_load(runs, chain).max() <= CHAIN_LIMIT:
+    # In pieces, a chain that is too long is soon found out, and a huge layer needs little memory.
+    pieces = np.array_split(runs, min(-(-runs.size // _PIECE), len(runs)))
+    for chain in range(min(at_most, runs.shape[2]), 0, -1):
+        if all(chain_load(piece, chain).max() <= CHAIN_LIMIT for piece in pieces):
             return chain
     return 0

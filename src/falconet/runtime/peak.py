@@ -4,6 +4,8 @@ import ctypes
 import time
 from functools import cache
 
+import numpy as np
+
 from falconet.compiler import backend
 from falconet.compiler.code import F32, I32, I64, POINTER, Code
 from falconet.compiler.program import allocate
@@ -21,10 +23,14 @@ def multiply_peak(precision: Precision, target: str | None = None) -> float:
     """For int8 this is the rate of the longest chain, the fastest that any weights allow."""
     chosen = choose_target(target)
     is_float = precision == "float32"
-    dot = FloatDot(chosen) if is_float else chosen.byte_dot(LONGEST_CHAIN)
+    dot = (
+        FloatDot(chosen)
+        if is_float
+        else chosen.byte_dot(np.zeros((1, 1, LONGEST_CHAIN, WORD), np.int8))
+    )
     code = Code([POINTER, I64], fused=True)
     memory, turns = code.parameters
-    count = chosen.registers - 4 - dot.temporaries - dot.chain * dot.pieces
+    count = chosen.registers - 1 - dot.temporaries - dot.chain * dot.pieces
     vector = (F32 if is_float else I32).times(chosen.lanes)
     sums = [code.variable(code.load(vector, memory, again=True)) for _ in range(count)]
     with code.loop(turns):

@@ -11,10 +11,11 @@ import numpy as np
 
 from falconet.compiler.code import I32, Value, Variable
 from falconet.compiler.kernels import convert
-from falconet.compiler.kernels.convolution import Blocks, Convolution
+from falconet.compiler.kernels.convolution import Convolution
 from falconet.compiler.kernels.epilogue import Batch
-from falconet.compiler.kernels.kernel import Kernel, Part
+from falconet.compiler.kernels.kernel import Kernel, Part, channel_blocks
 from falconet.compiler.kernels.tiles import Tile, TileChooser
+from falconet.compiler.memory import Access
 from falconet.graph.graph import Array
 from falconet.graph.headroom import in_words
 
@@ -29,61 +30,79 @@ def dense(layer: Convolution, row_counts: Sequence[int]) -> list[Part]:
     """The layer's kernels, tiled for calls that each compute one of `row_counts` rows."""
     reduction = _Reduction(layer)
     groups, lanes = layer.op.groups, layer.target.lanes
-    outputs, depth = len(layer.weight) // groups, layer.weight.shape[1]
-    steps = zip(layer.accesses(Blocks(0, 0, 0, 0, 0, 0)), layer.pixel_steps, strict=True)
+    outputs, (source_step, output_step) = len(layer.weight) // groups, layer.group_steps
+    steps = zip(layer.accesses(), layer.pixel_steps, strict=True)
     gaps = [access.row_step != layer.width * step for access, step in steps]
     chooser = TileChooser(
         reduction.dot, reduction.words, layer.width, row_counts, gaps[0], any(gaps)
     )
-    width = chooser.best_columns(-(-outputs // lanes)) * lanes
-    if groups > 1:
-        starts = range(0, outputs, width)
-        cuts = [
-            Blocks(first, min(width, outputs - first), groups, outputs, 0, depth)
-            for first in starts
-        ]
-    else:
-        whole, rest = divmod(outputs, width)
-        cuts = [Blocks(0, width, whole, width, 0, 0), Blocks(whole * width, rest, 1, 0, 0, 0)]
+    cuts = channel_blocks(outputs, chooser.best_columns(-(-outputs // lanes)) * lanes)
     parts = []
-    for blocks in (blocks for blocks in cuts if blocks.channels and blocks.count):
-        tile = chooser.best_tile(-(-blocks.channels // lanes))
-        code = _DenseKernel(layer, reduction, blocks, tile, chooser.tiles(tile) // len(row_counts))
-        parts.append(layer.part(code, blocks, blocks.channels / len(layer.weight)))
-    return parts
+    for blocks in cuts:
+        if outputs == blocks.step:
+            # A block is a whole group, so one call steps through them all.
+            calls = [layer.accesses((0, source_step), (0, output_step))]
+        else:
+            starts = (
+                (group * source_step, group * output_step + blocks.start) for group in range(groups)
+            )
+            calls = [layer.accesses((reads, 0), (writes, blocks.step)) for reads, writes in starts]
+        tile = chooser.best_tile(-(-blocks.step // lanes))
+        firsts = [group * outputs + first for group in range(groups) for first in blocks]
+        code = _DenseKernel(layer, reduction, firsts, blocks.step, tile)
+        count = len(firsts) // len(calls)
+        code.emit_loops(calls[0], count, chooser.tiles(tile) // len(row_counts))
+        for call, accesses in enumerate(calls):
+            parts.append(
+                layer.part(code, accesses, blocks.step, range(call * count, (call + 1) * count))
+            )
+    # Finish with one group's source before starting on the next.
+    return sorted(parts, key=lambda part: part.sources[0].offset)
 
 
 class _Reduction:
     """The input words that one output pixel sums over, as runs that lie together in memory."""
 
     def __init__(self, layer: Convolution) -> None:
-        outputs, _, height, width = layer.weight.shape
-        taps = in_words(layer.weight.transpose(0, 2, 3, 1), layer.word)
-        joined = layer.tap_step == 4 * taps.shape[3]
+        self.word = layer.word
+        _, depth, height, width = layer.weight.shape
+        tap_words = -(-depth // self.word)
+        joined = layer.tap_step == 4 * tap_words
         # (count, step in bytes) of the loops around a run.
         self.loops = [(height, layer.tap_row_step), (1 if joined else width, layer.tap_step)]
-        self.runs = taps.reshape(outputs, height * self.loops[1][0], -1, layer.word)
-        self.run_words = self.runs.shape[2]
-        self.words = self.runs.shape[1] * self.run_words
-        self.dot = layer.choose_dot(self.runs)
+        self.words = height * width * tap_words
+        self.run_words = width * tap_words if joined else tap_words
+        self.dot = layer.choose_dot(lambda: self.runs(layer.weight))
+
+    def runs(self, filters: Array) -> Array:
+        """(filters, runs, words, word)."""
+        taps = in_words(filters.transpose(0, 2, 3, 1), self.word)
+        return taps.reshape(len(filters), -1, self.run_words, self.word)
 
 
 class _DenseKernel(Kernel):
     def __init__(
-        self, layer: Convolution, reduction: _Reduction, blocks: Blocks, tile: Tile, tiles: int
+        self,
+        layer: Convolution,
+        reduction: _Reduction,
+        firsts: Sequence[int],
+        channels: int,
+        tile: Tile,
     ) -> None:
-        super().__init__(layer.machine, blocks.first_channels)
+        super().__init__(layer.machine, firsts)
         self.layer, self.reduction, self.dot = layer, reduction, reduction.dot
-        self.tile, self.channels = tile, blocks.channels
+        self.tile, self.channels = tile, channels
         self.lane_channels = self._lane_channels()
         self.records.add(self._packed_weights)
         self.word_bytes = self.records.record_bytes // reduction.words
-        accesses = layer.accesses(blocks)
-        self.row_steps = [access.row_step for access in accesses]
-        block_steps = [access.block_step for access in accesses]
+        self.row_steps = [access.row_step for access in layer.accesses()]
         self.ahead: Variable | None = None
-        self.ahead_step = -(-self.word_bytes // tiles)
-        if self.records.record_bytes * blocks.count <= _RESIDENT_BYTES:
+        self.ahead_step = 0
+
+    def emit_loops(self, accesses: Sequence[Access], blocks: int, tiles: int) -> None:
+        """For calls of about so many blocks and tiles."""
+        layer, block_steps = self.layer, [access.block_step for access in accesses]
+        if self.records.record_bytes * blocks <= _RESIDENT_BYTES and blocks == self.records.blocks:
             with self._each_tile(layer.pointers(self)) as pixels:
                 zero = self.rows.like(0)
                 with self.each_block(*((zero, step) for step in block_steps)) as offsets:
@@ -94,6 +113,7 @@ class _DenseKernel(Kernel):
             with self.each_block(*zip(layer.pointers(self), block_steps, strict=True)) as pointers:
                 # While this block's weights serve every tile, the next block's are fetched.
                 if tiles > 1:
+                    self.ahead_step = -(-self.word_bytes // tiles)
                     self.ahead = self.variable(self.record + self.records.record_bytes)
                 with self._each_tile(pointers) as pixels:
                     self._compute(pixels)
@@ -111,7 +131,8 @@ class _DenseKernel(Kernel):
     def _packed_weights(self, block: int) -> Array:
         """(words, columns, lanes, word). Spare lanes repeat the last channel."""
         outputs = self.first_channels[block] + np.minimum(self.lane_channels, self.channels - 1)
-        weights = self.reduction.runs[outputs].reshape(*outputs.shape, -1, self.layer.word)
+        weights = self.reduction.runs(self.layer.filters(outputs.ravel()))
+        weights = weights.reshape(*outputs.shape, -1, self.layer.word)
         return self.dot.pack(weights.transpose(2, 0, 1, 3))
 
     @contextmanager

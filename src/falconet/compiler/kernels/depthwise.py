@@ -11,9 +11,9 @@ import numpy as np
 
 from falconet.compiler.code import I8, I32, Value, Variable, join
 from falconet.compiler.kernels import convert
-from falconet.compiler.kernels.convolution import Blocks, Convolution
+from falconet.compiler.kernels.convolution import Convolution
 from falconet.compiler.kernels.epilogue import Batch
-from falconet.compiler.kernels.kernel import Kernel, Part
+from falconet.compiler.kernels.kernel import Kernel, Part, channel_blocks
 from falconet.compiler.memory import ALIGNMENT
 from falconet.compiler.targets.base import Dot, Pieces
 from falconet.graph.graph import Array
@@ -27,36 +27,31 @@ _UNROLLED_WORDS = 12
 
 def depthwise(layer: Convolution) -> list[Part]:
     runs = in_words(layer.weight[:, 0], layer.word, axis=1).transpose(0, 1, 3, 2)
-    dot, channels = layer.choose_dot(runs), len(runs)
-    width = layer.target.vector_bytes if layer.is_integer else ALIGNMENT // 4
-    whole, rest = divmod(channels, width)
-    cuts = [
-        Blocks(0, width, whole, width, 0, width),
-        Blocks(whole * width, rest, 1, 0, whole * width, 0),
-    ]
-    return [
-        layer.part(_DepthwiseKernel(layer, dot, runs, blocks), blocks, blocks.channels / channels)
-        for blocks in cuts
-        if blocks.channels and blocks.count
-    ]
+    dot = layer.choose_dot(lambda: runs)
+    width = layer.target.vector_bytes if layer.node.is_integer else ALIGNMENT // 4
+    parts = []
+    for blocks in channel_blocks(len(runs), width):
+        accesses = layer.accesses((blocks.start, blocks.step), (blocks.start, blocks.step))
+        parts.append(layer.part(_DepthwiseKernel(layer, dot, runs, blocks), accesses, blocks.step))
+    return parts
 
 
 class _DepthwiseKernel(Kernel):
     """`runs` is the weight as (channels, bands of rows, columns, word)."""
 
-    def __init__(self, layer: Convolution, dot: Dot, runs: Array, blocks: Blocks) -> None:
-        super().__init__(layer.machine, blocks.first_channels)
-        self.layer, self.dot, self.runs, self.channels = layer, dot, runs, blocks.channels
+    def __init__(self, layer: Convolution, dot: Dot, runs: Array, blocks: range) -> None:
+        super().__init__(layer.machine, blocks)
+        self.layer, self.dot, self.runs, self.channels = layer, dot, runs, blocks.step
         self.bands, self.taps = map(int, runs.shape[1:3])
         self.stride, self.dilation = layer.op.stride[1], layer.op.dilation[1]
         target = self.target
-        if layer.is_integer:
-            folds = max(fold for fold in (1, 2, 4) if fold * blocks.channels <= target.vector_bytes)
+        if layer.node.is_integer:
+            folds = max(fold for fold in (1, 2, 4) if fold * blocks.step <= target.vector_bytes)
             lanes = np.arange(target.vector_bytes).reshape(4, -1)
             self.slots = np.argsort(convert.byte_order(target, list(lanes))).reshape(4, -1)
         else:
             folds = 1
-            self.slots = np.arange(-(-blocks.channels // target.lanes) * target.lanes).reshape(
+            self.slots = np.arange(-(-blocks.step // target.lanes) * target.lanes).reshape(
                 -1, target.lanes
             )
         self.span = self.slots.size // folds
@@ -66,7 +61,7 @@ class _DepthwiseKernel(Kernel):
         ]
         self.records.add(self._packed_weights)
 
-        accesses = layer.accesses(blocks)
+        accesses = layer.accesses((0, blocks.step), (0, blocks.step))
         window = self.taps * len(self.slots) * dot.pieces
         slides = self.bands == 1 and self.dilation == 1 and window <= target.registers * 3 // 4
         block_steps = (access.block_step for access in accesses)
@@ -156,7 +151,7 @@ class _DepthwiseKernel(Kernel):
     def _column(self, source: Value, band: int, column: int) -> Column:
         layer, target = self.layer, self.target
         source = source + column * layer.source.buffer.pitch
-        if not layer.is_integer:
+        if not layer.node.is_integer:
             starts = range(0, 4 * self.span, target.vector_bytes)
             return [(self.load(I32.times(target.lanes), source + start),) for start in starts]
         rows = []

@@ -11,7 +11,7 @@ from falconet.compiler.memory import Access, round_up
 from falconet.compiler.targets import Target
 from falconet.graph.graph import Array
 
-KERNEL_PARAMETERS = (POINTER, POINTER, POINTER, POINTER, I64, I64)
+KERNEL_PARAMETERS = (POINTER, POINTER, POINTER, POINTER, I64, I64, I64)
 _DTYPES = {I8: np.uint8, I16: np.int16, I32: np.int32, F32: np.float32}
 
 
@@ -61,7 +61,7 @@ class Records:
 
 
 class Kernel(Code):
-    """A function of (source, other, destination, constants, rows, blocks).
+    """A function of (source, other, destination, constants, first_row, rows, blocks).
 
     It computes `rows` rows of its output for `blocks` blocks of channels. The pointers are already
     at the first of those, so threads and bands of rows need nothing of the kernel.
@@ -70,9 +70,8 @@ class Kernel(Code):
     def __init__(self, machine: Machine, first_channels: Sequence[int] = (0,)) -> None:
         super().__init__(KERNEL_PARAMETERS, machine.fused)
         self.target = machine.target
-        self.source, self.other, self.destination, self.record, self.rows, self.blocks = (
-            self.parameters
-        )
+        self.source, self.other, self.destination, self.record = self.parameters[:4]
+        self.first_row, self.rows, self.blocks = self.parameters[4:]
         self.first_channels = np.array(first_channels)
         self.records = Records(len(first_channels))
 
@@ -92,15 +91,24 @@ class Kernel(Code):
         offset = self.records.add_array(chosen.astype(_DTYPES[element]))
         return self.load(element.times(len(channels)), self.record + offset, again=True)
 
-    def part(self, destination: Access, *sources: Access, share: float = 1.0) -> "Part":
-        return Part(self, destination, sources, share)
+    def part(
+        self, destination: Access, *sources: Access, share: float = 1.0, blocks: range | None = None
+    ) -> "Part":
+        return Part(self, destination, sources, share, blocks or range(self.records.blocks))
 
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """A kernel bound to its buffers. `share` is the fraction of its layer's work in one block."""
+    """Some of a kernel's blocks, bound to buffers. `share` is one block's part of the work."""
 
     kernel: Kernel
     destination: Access
     sources: tuple[Access, ...]
     share: float
+    blocks: range
+
+
+def channel_blocks(channels: int, width: int) -> list[range]:
+    """The first channel of each whole block, then of a narrower last one. A step is a width."""
+    whole = channels // width * width
+    return [x for x in (range(0, whole, width), range(whole, channels, channels - whole or 1)) if x]

@@ -1,12 +1,13 @@
 """Max and average pooling. Tables give each window's bounds, so no border is needed."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from falconet.compiler.code import F32, I8, I32, I64, Value, join
 from falconet.compiler.kernels import convert
-from falconet.compiler.kernels.kernel import Kernel, Machine, Part
+from falconet.compiler.kernels.kernel import Kernel, Machine, Part, channel_blocks
 from falconet.compiler.memory import Access, Buffer, View
 from falconet.graph.graph import Array
 from falconet.graph.ops import GlobalAveragePool, Pool
@@ -25,25 +26,17 @@ def pool(machine: Machine, op: Pool | GlobalAveragePool, source: View, output: V
         and source.quantization == output.quantization
     )
     width = machine.target.lanes * (16 if copies_bytes else 4)
-    whole, rest = divmod(source.channels, width)
     table = Access(Buffer.holding(rows.astype(np.int64)), 0, _ENTRY_BYTES)
     parts = []
-    for first, count, blocks in ((0, width, whole), (whole * width, rest, 1)):
-        if count and blocks:
-            code = _PoolKernel(
-                machine,
-                op,
-                source,
-                output,
-                range(first, first + count * blocks, count),
-                copies_bytes,
+    for blocks in channel_blocks(source.channels, width):
+        code = _PoolKernel(machine, op, source, output, blocks, copies_bytes)
+        code.emit_loops(columns)
+        reads, writes = (view.access(blocks.start, blocks.step) for view in (source, output))
+        parts.append(
+            code.part(
+                writes, replace(reads, row_step=0), table, share=blocks.step / source.channels
             )
-            code.emit_loops(columns)
-            start = source.access(first, count)
-            reads = Access(source.buffer, start.offset, 0, start.block_step)
-            parts.append(
-                code.part(output.access(first, count), reads, table, share=count / source.channels)
-            )
+        )
     return parts
 
 

@@ -48,7 +48,10 @@ class TileChooser:
             # A second kernel reads the source again.
             return (total + self._cost(self.best_tile(rest))) * 1.02 if rest else total
 
-        return min((columns for columns in (4, 8, 3, 2, 1) if columns <= vectors), key=cost)
+        spare = self.dot.target.registers - self.dot.chain * self.dot.pieces - self.dot.temporaries
+        return min(
+            (columns for columns in (4, 8, 3, 2, 1) if columns <= min(vectors, spare)), key=cost
+        )
 
     def best_tile(self, columns: int) -> Tile:
         return min(self._candidates(columns), key=self._cost)

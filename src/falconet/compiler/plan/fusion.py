@@ -19,6 +19,8 @@ MOST_WEIGHT_BYTES = 96 * 1024
 MOST_OVERLAP = 1.06
 # Rough cycles below which a task costs more to hand over than it saves.
 LEAST_TASK = 4000
+BAND_WEIGHTS = 1
+HEAVY = 1
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,8 @@ class Stage:
         if last.window is None or (self.weight_bytes > MOST_WEIGHT_BYTES and len(self.layers) == 1):
             return last.rows
         touched = sum(layer.output.size for layer in self.layers) + self.layers[0].reads[0].size
-        return max(BAND_BYTES * last.rows // touched, 1)
+        # Each band reads all the weights, so it should have at least as many bytes of its own.
+        return max(max(BAND_BYTES, BAND_WEIGHTS * self.weight_bytes) * last.rows // touched, 1)
 
     def _steps(self, share: range, bands: int) -> Iterator[Step]:
         reached: dict[Layer, int] = {}
@@ -120,9 +123,11 @@ def fuse(layers: Sequence[Layer], threads: int, kept: Sequence[Buffer]) -> list[
             if (
                 link is before.layers[-1].output
                 and before.layers[-1].window is not None
+                and before.layers[-1].rows == link.height
                 and uses[link] == 2
                 and link.size > LARGE_TENSOR
-                and joined.weight_bytes <= MOST_WEIGHT_BYTES
+                and joined.weight_bytes
+                <= (link.size * HEAVY if layer.continues else MOST_WEIGHT_BYTES)
                 and joined.slowest_task()
                 <= MOST_OVERLAP * (before.slowest_task() + alone.slowest_task())
             ):

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from falconet.compiler.kernels.kernel import Part
 from falconet.compiler.memory import Buffer
 
+# Rough cycles to finish one vector of outputs.
+VECTOR_CYCLES = 3
+
 
 @dataclass(frozen=True)
 class Window:
@@ -32,7 +35,8 @@ class Layer:
     """`emit` is told how many rows each call will compute, so that it can choose its tiles.
 
     `rows` is the output's height, or 1 where the work is not divided by rows. `work` is a rough
-    count of cycles. Only a layer with a `window` can be fused with its neighbours.
+    count of cycles. Only a layer with a `window` can be fused with its neighbours. One
+    that `continues` the layer before is fused with it even where the weights are heavy.
     """
 
     name: str
@@ -43,6 +47,7 @@ class Layer:
     rows: int = 1
     window: Window | None = None
     weight_bytes: int = 0
+    continues: bool = False
 
     @staticmethod
     def of(

@@ -9,26 +9,20 @@ import numpy as np
 
 from falconet.compiler.code import Code, Value
 from falconet.compiler.kernels.convolution import Convolution
-from falconet.compiler.kernels.dense import dense
-from falconet.compiler.kernels.depthwise import depthwise
 from falconet.compiler.kernels.elementwise import Formula, Operand, elementwise, fold_axis
 from falconet.compiler.kernels.kernel import Machine
 from falconet.compiler.kernels.planes import MOST_PLANES, interleave_planes
 from falconet.compiler.kernels.pool import pool
 from falconet.compiler.kernels.resize import resize
 from falconet.compiler.memory import View
-from falconet.compiler.plan.layer import Layer, Window
+from falconet.compiler.plan.filters import filter_layers
+from falconet.compiler.plan.layer import VECTOR_CYCLES, Layer, Window
 from falconet.compiler.plan.movement import copies
 from falconet.graph import ops
 from falconet.graph.activations import activate, combine, exp
 from falconet.graph.graph import Node
-from falconet.graph.headroom import is_depthwise
 from falconet.graph.reference import batch_norm_affine
 from falconet.graph.sampling import root_powers
-
-# Rough cycles to finish one vector of outputs, and bytes of weights fetched in a cycle.
-_VECTOR_CYCLES = 3
-_FETCH_BYTES = 12
 
 
 class Lowering:
@@ -45,7 +39,7 @@ class Lowering:
             case ops.Constant():
                 yield self.map(result, [Operand.constant(node.weights["value"])])
             case ops.Conv() | ops.Linear():
-                yield self._convolution(node, inputs, output)
+                yield from filter_layers(Convolution(self.machine, node, inputs, output))
             case ops.Pool() | ops.GlobalAveragePool():
                 yield self._pool(op, inputs[0], output)
             case ops.Activate():
@@ -77,7 +71,7 @@ class Lowering:
         return Layer.of(self.name, [part], self._cycles(result.layout.size), rows)
 
     def _cycles(self, values: int) -> float:
-        return values / self.machine.target.lanes * _VECTOR_CYCLES
+        return values / self.machine.target.lanes * VECTOR_CYCLES
 
     def _input(self, source: View, output: View) -> Layer:
         shape = source.shape
@@ -86,29 +80,6 @@ class Lowering:
         parts = [interleave_planes(self.machine, source, output)]
         return Layer.of(
             self.name, parts, self._cycles(math.prod(shape)), shape[1], Window(source.buffer)
-        )
-
-    def _convolution(self, node: Node, inputs: Sequence[View], output: View) -> Layer:
-        layer = Convolution(self.machine, node, inputs, output)
-        op, weight, lanes = layer.op, layer.weight, self.machine.target.lanes
-        pixels = output.buffer.height * output.buffer.width
-        channelwise = is_depthwise(weight, op.groups)
-        multiplies = weight.size * pixels / lanes / (2 if channelwise else 2 * layer.word)
-        return Layer(
-            self.name,
-            output.buffer,
-            tuple(view.buffer for view in inputs),
-            (lambda _: depthwise(layer)) if channelwise else partial(dense, layer),
-            multiplies + self._cycles(len(weight) * pixels) + weight.nbytes / _FETCH_BYTES,
-            output.buffer.height,
-            Window(
-                inputs[0].buffer,
-                op.extent(weight.shape[2:])[0],
-                op.stride[0],
-                op.padding[0],
-                padded=True,
-            ),
-            weight.nbytes,
         )
 
     def _pool(self, op: ops.Pool | ops.GlobalAveragePool, source: View, output: View) -> Layer:

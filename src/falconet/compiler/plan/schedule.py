@@ -22,9 +22,8 @@ class Call:
     kernel: Kernel
     destination: Address
     sources: tuple[Address, ...]
-    rows: int
-    blocks: int
-    first_block: int = 0
+    rows: range
+    blocks: range
 
 
 Task = list[Call]
@@ -72,7 +71,7 @@ class Scheduler:
         shares: list[dict[Part, list[int]]] = [defaultdict(list) for _ in range(count)]
         done = 0.0
         for part in layer.emit([layer.rows]):
-            for block in range(part.kernel.records.blocks):
+            for block in part.blocks:
                 shares[min(int((done + part.share / 2) * count), count - 1)][part].append(block)
                 done += part.share
         by_blocks = max(
@@ -117,9 +116,7 @@ class Scheduler:
                 yield from self._fill_rows(layer, step.new, strips)
             if step.computed:
                 for part in parts[layer]:
-                    yield _call(
-                        layer, part, step.computed, range(part.kernel.records.blocks), strips
-                    )
+                    yield _call(layer, part, step.computed, part.blocks, strips)
 
     def _copier(self, size: int, source_step: int, destination_step: int) -> Kernel:
         key = (size, source_step, destination_step)
@@ -138,8 +135,8 @@ class Scheduler:
                 self._copier(size, size, size),
                 (strip.memory, 0),
                 (source,),
-                kept,
-                1,
+                range(kept),
+                range(1),
             )
 
     def _fill(
@@ -155,7 +152,7 @@ class Scheduler:
                 strips,
             )
             kernel = self._copier(buffer.pitch, 0, buffer.row_bytes)
-            yield Call(layer.name, kernel, corner, ((blank, 0),), len(rows), len(columns))
+            yield Call(layer.name, kernel, corner, ((blank, 0),), rows, range(len(columns)))
 
     def _fill_sides(
         self, layer: Layer, rows: range, strips: dict[Buffer, _Strip]
@@ -186,8 +183,7 @@ def _call(
     layer: Layer, part: Part, rows: range, blocks: range, strips: dict[Buffer, _Strip]
 ) -> Call:
     destination, *sources = (
-        _address(x, rows.start, blocks.start, strips) for x in (part.destination, *part.sources)
+        _address(x, rows.start, blocks.start - part.blocks.start, strips)
+        for x in (part.destination, *part.sources)
     )
-    return Call(
-        layer.name, part.kernel, destination, tuple(sources), len(rows), len(blocks), blocks.start
-    )
+    return Call(layer.name, part.kernel, destination, tuple(sources), rows, blocks)

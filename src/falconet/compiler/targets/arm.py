@@ -7,8 +7,12 @@ from operator import add
 
 from falconet.compiler.code import I8, I16, I32, VOID, Code, Type, Value, join
 from falconet.compiler.targets.base import Dot, Pieces, Target
+from falconet.graph.graph import Array
+from falconet.graph.headroom import longest_chain
 
 _YIELD_HINT = 1
+# A longer chain's weights would not stay in registers.
+_LONGEST_CHAIN = 4
 
 
 def _neon(name: str, result: Type, *arguments: Value) -> Value:
@@ -21,9 +25,11 @@ class Neon(Target):
     vector_constraint = "w"
     byte_offset = 128
 
-    def byte_dot(self, chain: int) -> Dot:
+    def byte_dot(self, runs: Array) -> Dot:
+        if "dotprod" in self.features:
+            return _Sdot(self)
         # Signed bytes are half the size, so one pair of products always fits 16 bits.
-        return _Sdot(self) if "dotprod" in self.features else _Chained(self, max(chain, 1))
+        return _Chained(self, max(longest_chain(runs, _LONGEST_CHAIN), 1))
 
     def narrow(self, low: Value, high: Value) -> Value:
         name, result = ("sqxtn", I16.times(4)) if low.type.bits == 32 else ("sqxtun", I8.times(8))

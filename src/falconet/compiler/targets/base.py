@@ -4,7 +4,8 @@ A word is 32 bits: one float, or four bytes. Kernels multiply vectors of words, 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -77,8 +78,8 @@ class Target(ABC):
         return self.vector_bytes // 4
 
     @abstractmethod
-    def byte_dot(self, chain: int) -> Dot:
-        """The fastest exact Dot for int8 weights that allow this chain; see graph.headroom."""
+    def byte_dot(self, runs: Array) -> Dot:
+        """The fastest Dot that is exact for these int8 weights; see graph.headroom."""
 
     @abstractmethod
     def narrow(self, low: Value, high: Value) -> Value:
@@ -91,6 +92,11 @@ class Target(ABC):
     @abstractmethod
     def pause(self, code: Code) -> None:
         """Tell the CPU that this thread is waiting in a loop."""
+
+    @contextmanager
+    def flushing_denormals(self, code: Code) -> Iterator[None]:
+        """Count tiny floats as zero inside, on CPUs that are many times slower with them."""
+        yield
 
     def settle(self, vector: Value) -> Value:
         """Finish this value before any later load that is made `again`.

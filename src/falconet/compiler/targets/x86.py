@@ -1,6 +1,7 @@
 """x86-64: AVX-512 and AVX2 with VNNI, AVX2 without it, and the SSE2 baseline."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
@@ -10,6 +11,7 @@ import numpy as np
 from falconet.compiler.code import I8, I16, I32, VOID, Code, Type, Value
 from falconet.compiler.targets.base import Dot, Pieces, Target, portable_multiply_high
 from falconet.graph.graph import Array
+from falconet.graph.headroom import longest_chain
 
 # LLVM's name for each instruction, at 16, 32 and 64 bytes.
 _INTRINSICS = {
@@ -22,6 +24,8 @@ _INTRINSICS = {
     "cvtps2dq": ("sse2.cvtps2dq", "avx.cvt.ps2dq.256", "avx512.mask.cvtps2dq.512"),
 }
 _CURRENT_ROUNDING = 4
+# MXCSR's flush-to-zero and denormals-are-zero bits.
+_NO_DENORMALS = 0x8040
 
 
 @dataclass(frozen=True)
@@ -35,10 +39,11 @@ class X86(Target):
         intrinsic = _INTRINSICS[name][self.vector_bytes // 32]
         return arguments[0].code.call(result, f"llvm.x86.{intrinsic}", *arguments)
 
-    def byte_dot(self, chain: int) -> Dot:
+    def byte_dot(self, runs: Array) -> Dot:
         if any(feature.endswith("vnni") for feature in self.features):
             return _Vnni(self)
-        return _Chained(self, chain) if chain and "avx2" in self.features else _Widened(self)
+        chain = longest_chain(runs) if "avx2" in self.features else 0
+        return _Chained(self, chain) if chain else _Widened(self)
 
     def narrow(self, low: Value, high: Value) -> Value:
         name, element = ("packssdw", I16) if low.type.bits == 32 else ("packuswb", I8)
@@ -55,6 +60,15 @@ class X86(Target):
 
     def pause(self, code: Code) -> None:
         code.call(VOID, "llvm.x86.sse2.pause")
+
+    @contextmanager
+    def flushing_denormals(self, code: Code) -> Iterator[None]:
+        before, inside = code.stack(I32), code.stack(I32)
+        code.call(VOID, "llvm.x86.sse.stmxcsr", before)
+        code.store(code.load(I32, before) | _NO_DENORMALS, inside)
+        code.call(VOID, "llvm.x86.sse.ldmxcsr", inside)
+        yield
+        code.call(VOID, "llvm.x86.sse.ldmxcsr", before)
 
     def _multiply_high(self, a: Value, b: Value) -> Value:
         if "avx2" not in self.features:
