@@ -60,7 +60,7 @@ def test_heads_are_the_raw_answers():
     assert heads(for_inference(detector())) == ["boxes", "boxes_2", "scores", "scores_2"]
 
 
-@pytest.mark.parametrize("chain", [0, 2, 4])
+@pytest.mark.parametrize("chain", [0, 2, 4, 8])
 @pytest.mark.parametrize(("shape", "groups"), [((24, 90, 1, 1), 1), ((24, 1, 3, 3), 24)])
 def test_fitted_rounding_beats_plain_rounding_within_the_chain_limit(shape, groups, chain):
     node = Node("layer", ops.Conv(groups=groups), ("x",), {"weight": normal(*shape)})

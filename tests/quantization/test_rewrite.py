@@ -63,12 +63,11 @@ def test_operations_that_move_values_leave_the_bytes_as_they_are():
         np.testing.assert_array_equal(values[node.name], moved)
 
 
-def test_weights_allow_the_longest_chain_by_default():
+def test_weights_allow_a_chain_by_default():
     result = quantize_graph(mobile(), synthetic_calibration(mobile()))
-    chains = {name: chain_of(result[name]) for name in ("stem", "widen", "project")}
-    assert chains == {"stem": 3, "widen": 4, "project": 4}
-    assert chain_of(result["depthwise"]) >= 3  # Five columns make two chains either way.
-    assert abs(result["classifier"].weights["weight"]).max() >= 126
+    # The depthwise layer's five columns make two chains, whether of three or of four.
+    wanted = {"stem": 3, "widen": 4, "depthwise": 3, "project": 4, "classifier": 1}
+    assert {name: chain_of(result[name]) for name in wanted} == wanted
 
 
 def test_float_layers_keep_their_weights_and_get_a_float_input():

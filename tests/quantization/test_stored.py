@@ -29,7 +29,8 @@ def test_a_stored_calibration_covers_its_network(name):
     assert {each: len(stored.scale) for each, stored in calibration.tensors.items()} == {
         each: channel_count(graph, each) for each in owners
     }
-    assert set(calibration.chains) == {node.name for node in graph.nodes if is_filter(node)}
+    layers = {node.name for node in graph.nodes if is_filter(node)}
+    assert set(calibration.chains) | calibration.float_layers == layers
     for layer, rounding in calibration.roundings.items():
         assert rounding.nudges.size == graph[layer].weights["weight"].size
 

@@ -9,7 +9,7 @@ from falconet.quantization.study import calibrate
 from falconet.runtime.model import Model
 from falconet.storage import atomic_write
 from falconet.zoo import PRETRAINED
-from falconet.zoo.calibration import calibration_path
+from falconet.zoo.calibration import FLOAT_LAYERS, calibration_path
 from falconet.zoo.pretrained import pretrained_model
 
 
@@ -23,7 +23,8 @@ def regenerate(photos: str, names: tuple[str, ...]) -> None:
         for name in names or [name for name in PRETRAINED if calibration_path(name).exists()]:
             spec = pretrained_model(name)
             inputs = [photo.tensor for photo in read_inputs(Model(spec), samples, set())]
-            content = calibrate(spec.graph, inputs, spec.preprocessing).to_bytes()
+            floats = FLOAT_LAYERS.get(name, ())
+            content = calibrate(spec.graph, inputs, spec.preprocessing, floats).to_bytes()
             with atomic_write(calibration_path(name)) as draft:
                 draft.write_bytes(content)
             click.echo(f"{name}: {len(inputs)} photos, {len(content):,} bytes")

@@ -27,8 +27,8 @@ class Calibration:
     """Keyed by the names in the `for_inference` graph, and independent of the image size.
 
     `tensors` says how to store each tensor that has scales of its own. The rest is by layer: the
-    mean of each channel that it reads, how many words of its weights should share a 16-bit sum (by
-    default, the most), and its fitted rounding, if any.
+    mean of each channel that it reads, how many words of its weights should share a 16-bit sum if
+    not the usual number, and its fitted rounding, if any.
     """
 
     tensors: Mapping[str, Quantization]

@@ -8,7 +8,7 @@ from falconet.graph import Array, Graph
 from falconet.graph.costs import layer_mult_adds, mult_adds
 from falconet.quantization.calibration import Calibration
 from falconet.quantization.comparison import Comparison, RightAnswers, compare, worst_first
-from falconet.quantization.precision import Ladders, Rung, Rungs, climb, int8_rungs
+from falconet.quantization.precision import Ladders, Rung, Rungs, climb, int8_rungs, total_noise
 from falconet.quantization.study import Study
 
 MAX_ATTEMPTS = 8
@@ -89,15 +89,11 @@ def _same_rung(ladder: Sequence[Rung], rung: Rung) -> Rung:
 
 def _raise(graph: Graph, ladders: Ladders, rungs: Rungs) -> Rungs:
     higher = dict(rungs)
-    goal = _NOISE_LEFT * _noise(rungs)
+    goal = _NOISE_LEFT * total_noise(rungs)
     for _, name, rung in climb(ladders, rungs):
         floats = [each for each, now in {**higher, name: rung}.items() if now.chain is None]
         if float_share(graph, floats) <= MAX_FLOAT_SHARE:
             higher[name] = rung
-        if _noise(higher) <= goal:
+        if total_noise(higher) <= goal:
             break
     return higher
-
-
-def _noise(rungs: Rungs) -> float:
-    return sum(rung.noise for rung in rungs.values())

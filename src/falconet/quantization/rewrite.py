@@ -7,7 +7,6 @@ import numpy as np
 
 from falconet.errors import FalconetError
 from falconet.graph import Array, Graph, Node, Preprocessing, Quantization, ops
-from falconet.graph.headroom import LONGEST_CHAIN
 from falconet.graph.passes import for_inference
 from falconet.quantization.calibration import Calibration
 from falconet.quantization.layout import (
@@ -18,7 +17,7 @@ from falconet.quantization.layout import (
     positions,
 )
 from falconet.quantization.scales import pixel_quantization
-from falconet.quantization.weights import least_step, per_weight, round_layer
+from falconet.quantization.weights import USUAL_CHAIN, least_step, per_weight, round_layer
 
 
 def quantize_graph(
@@ -47,11 +46,6 @@ def quantize_graph(
                 node = _integer_layer(graph, node, source, calibration)
         nodes[node.name] = node
     return Graph(tuple(nodes.values()), graph.outputs)
-
-
-def default_chain(graph: Graph, node: Node) -> int:
-    """A layer that uses each weight once waits for memory, so a chain would gain it nothing."""
-    return LONGEST_CHAIN if positions(graph, node.name) > 1 else 0
 
 
 def _output_quantization(
@@ -92,7 +86,7 @@ def _integer_layer(
         node,
         source.scale,
         mean.repeat(len(source.scale) // len(mean)),  # Flattened pixels share their channel's.
-        calibration.chains.get(node.name, default_chain(graph, node)),
+        calibration.chains.get(node.name, USUAL_CHAIN if positions(graph, node.name) > 1 else 1),
         calibration.roundings.get(node.name),
     )
     if (stored := node.quantization) is not None:

@@ -12,8 +12,8 @@ import numpy as np
 
 from falconet.graph import Array, Graph, Node, ops
 from falconet.quantization.gradients import Trace, backward, forward, weight_gradient
-from falconet.quantization.layout import along_channels, by_channel, is_filter, positions
-from falconet.quantization.weights import groups_of
+from falconet.quantization.layout import by_channel, is_filter, positions
+from falconet.quantization.weights import groups_of, per_row, per_weight
 
 
 @dataclass(frozen=True)
@@ -99,12 +99,14 @@ def _weight_parts(
 ) -> list[Array]:
     """The squares of the weights' gradients, summed for each output and for each input channel."""
     x, groups = trace.values[node.inputs[0]], groups_of(node)
-    x = x - along_channels(means[node.inputs[0]], x.shape[1:]).astype(np.float32)
+    mean = means[node.inputs[0]].astype(np.float32)
     if positions(graph, node.inputs[0]) == positions(graph, node.name) == 1:
         # The gradient is an outer product here, which for a classifier is too large to spell out.
-        outputs, inputs = (np.square(each).reshape(groups, -1) for each in (gradient, x))
+        outputs, inputs = (np.square(v).reshape(groups, -1) for v in (gradient, x.ravel() - mean))
         rows = outputs * inputs.sum(axis=1, keepdims=True)
         return [rows.ravel(), (inputs * outputs.sum(axis=1, keepdims=True)).ravel()]
-    squares = np.square(weight_gradient(node, x, gradient)).sum(axis=(2, 3))
+    weights = weight_gradient(node, x, gradient)
+    weights -= per_weight(node, mean) * per_row(gradient[0].sum(axis=(1, 2)), weights)
+    squares = np.square(weights).sum(axis=(2, 3))
     squares = squares.reshape(groups, -1, squares.shape[1])
     return [squares.sum(axis=2).ravel(), squares.sum(axis=1).ravel()]

@@ -11,6 +11,6 @@ def stored_calibration(name: str) -> Calibration:
     if not path.is_file():
         raise FalconetError(
             f"the zoo has no calibration for {name}, so int8 needs some photos: "
-            f"run `falconet quantize {name} PHOTOS -o OUT`"
+            f"run `falconet quantize {name} PHOTOS -o OUT`, or only time it, with --no-weights"
         )
     return Calibration.from_bytes(path.read_bytes())

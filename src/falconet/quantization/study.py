@@ -1,6 +1,6 @@
 """Measure a network on photos, once, and from that make a calibration for any choice of rungs."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -167,11 +167,16 @@ class Study:
 
 
 def calibrate(
-    graph: Graph, inputs: Sequence[Array], preprocessing: Preprocessing | None = None
+    graph: Graph,
+    inputs: Sequence[Array],
+    preprocessing: Preprocessing | None = None,
+    float_layers: Iterable[str] = (),
 ) -> Calibration:
-    """A calibration for plain int8, from normalised float32 batches of one photo each."""
+    """An unchecked calibration, from normalised float32 batches of one photo each."""
     study = Study(graph, inputs, preprocessing)
-    return study.calibration(int8_rungs(study.expected_ladders()))
+    ladders = study.expected_ladders()
+    floats = {name: ladders[name][-1] for name in float_layers}
+    return study.calibration({**int8_rungs(ladders), **floats})
 
 
 def _traces(

@@ -10,6 +10,7 @@ from falconet.graph.headroom import CHAIN_LIMIT, chain_load, is_depthwise, weigh
 from falconet.quantization.calibration import Rounding, shorten
 
 MAX_WEIGHT = 127
+USUAL_CHAIN = 4
 # Rows are rounded in blocks of about this many weights, so that a huge layer needs little memory.
 _BLOCK = 2**17
 _LEAST_UNIT = 1e-29
@@ -39,6 +40,8 @@ def run_length(node: Node) -> int:
 def even_chain(node: Node, chain: int) -> int:
     """The shortest chain that cuts this layer's runs into as few pieces as `chain` does."""
     words = run_length(node)
+    if chain > USUAL_CHAIN:  # Targets that stop at the usual chain need it to nest in this one.
+        return min(chain, words)
     return chain and math.ceil(words / math.ceil(words / chain))
 
 
