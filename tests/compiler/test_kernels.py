@@ -8,7 +8,7 @@ from support.int8_graphs import quantized_at_random
 from support.machines import Compiled
 from support.random_graphs import as_if_trained, batch_for
 
-from falconet.compiler.plan import fusion
+from falconet.compiler.plan import filters, fusion
 from falconet.compiler.targets import TARGETS
 from falconet.graph import (
     HARD_SIGMOID,
@@ -198,6 +198,33 @@ def test_layers_fused_by_rows_equal_the_reference(target, precision, seed, monke
         monkeypatch.setattr(fusion, name, value)
     monkeypatch.setattr(fusion, "BAND_BYTES", draw(1, 10_000, 50_000))
     check(graph, target, threads=draw(1, 2, 5))
+
+
+@pytest.mark.parametrize("size", filters.SIZES)
+def test_winograd_equals_the_reference(target, size, monkeypatch):
+    def layers(net, draw):
+        x = net.conv(net.input, max(draw.channels(), draw.lanes))
+        y = net.conv(x, draw.lanes + draw(0, 3), 3, padding=(1, 2, 0, 2), activation=draw(*FUSED))
+        yield net.concat(y, net.conv(y, 2 * draw.lanes, 3, padding=1))
+        yield net.add(net.conv(x, x.channels, 3, padding=1), x, activation=RELU)
+
+    graph, draw = drawn_graph(layers, target, "float32", size, heights=(3, 30))
+    monkeypatch.setattr(filters, "SIZES", (size,))
+    monkeypatch.setattr(filters, "_work", lambda layers: -len(layers))
+    monkeypatch.setattr(fusion, "LEAST_TASK", 1)
+    monkeypatch.setattr(fusion, "LARGE_TENSOR", draw(0, 0, 10**9))
+    monkeypatch.setattr(fusion, "BAND_BYTES", 1)
+    monkeypatch.setattr(fusion, "HEAVY_WEIGHTS", 10**6)
+    check(graph, target, threads=draw(1, 2, 3))
+
+
+def test_skipping_zero_inputs_equals_the_reference(target, monkeypatch):
+    def layers(net, draw):
+        x = net.linear(net.input, draw.size(2049, 2100), activation=RELU)
+        yield net.linear(net.linear(x, draw.channels(), activation=RELU), 1)
+
+    monkeypatch.setattr(filters, "STREAMED_BYTES", 0)
+    check(drawn_graph(layers, target, "float32", 0)[0], target, threads=2)
 
 
 @pytest.mark.parametrize("groups", [1, 2])

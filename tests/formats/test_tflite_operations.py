@@ -214,7 +214,7 @@ def test_int8_layers_stay_integer_and_fuse(tmp_path):
     assert (first.weights["weight"] == int8_codes(4, 4, 4, 4).transpose(0, 3, 1, 2)).all()
     assert len(residual.inputs) == 2
     assert fixed_point(first) is not None
-    assert fixed_point(last).gate is not None
+    assert fixed_point(last).curve is not None
 
 
 @pytest.mark.parametrize("grid", [(np.int8, 0.019, -128), (np.int8, 2 / 255, 0)])

@@ -38,7 +38,7 @@ def _int8_weights(node, source, chain):
 
 
 def quantized_at_random(graph, batch, random, share=0.85):
-    """About `share` of the tensors become bytes, and as many of the filters on those become int8."""
+    """About `share` of the tensors become bytes, and as many of their filters become int8."""
     graph, nodes = for_inference(graph), {}
     for node, values in reference.trace(graph, batch):
         source = nodes[node.inputs[0]].quantization if node.inputs else None
@@ -48,7 +48,9 @@ def quantized_at_random(graph, batch, random, share=0.85):
         if source is not None and random.random() < share:
             parts = [nodes[name].quantization for name in node.inputs]
             if isinstance(node.op, ops.Conv | ops.Linear):
-                node = replace(node, weights=_int8_weights(node, source, random.integers(5)))
+                node = replace(
+                    node, weights=_int8_weights(node, source, random.choice([0, 0, 1, 2, 3, 4, 8]))
+                )
             elif (
                 isinstance(node.op, KEEP_FORMAT)
                 and stored

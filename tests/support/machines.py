@@ -9,6 +9,7 @@ import platform
 import shutil
 import subprocess
 import tempfile
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
@@ -34,7 +35,8 @@ QEMU_CPUS = {"neon-dot": "cortex-a76", "neon": "cortex-a53", "avx2": "max", "sse
 # Map the file on standard input at BASE, shared and writable; call `main`; exit.
 START = {
     "x86_64": f"""mov $9, %eax; mov ${BASE}, %edi; mov %edi, %esi; mov $3, %edx; mov $17, %r10d
-        xor %r8d, %r8d; xor %r9d, %r9d; syscall; call main; mov $60, %eax; xor %edi, %edi; syscall""",
+        xor %r8d, %r8d; xor %r9d, %r9d; syscall; call main
+        mov $60, %eax; xor %edi, %edi; syscall""",
     "aarch64": f"""mov x8, 222; mov x0, {BASE}; mov x1, x0; mov x2, 3; mov x3, 17
         mov x4, 0; mov x5, 0; svc 0; bl main; mov x8, 93; mov x0, 0; svc 0""",
 }
@@ -92,6 +94,12 @@ class Modelled(X86):
     def pause(self, code):
         pass
 
+    def settle(self, vector):
+        return vector
+
+    def flushing_denormals(self, code):
+        return nullcontext()
+
 
 def _guarded_places(stages, kept, extended):
     """Like the planner's arena, except that no two buffers share or touch memory."""
@@ -119,7 +127,7 @@ class Compiled:
         with mock.patch.object(pipeline, "place_buffers", place):
             options = Options(target, threads, preprocessing, classify)
             self.functions, self.program = pipeline.generate(graph, options)
-        self.manifest = self.program.manifest
+        self.manifest, self.weights = self.program.manifest, self.program.borrow_weights(graph)
         self.constants = round_up((threads + 1) * driver.MAILBOX_BYTES)
         self.workspace = self.constants + round_up(self.program.constants.size)
         self.input = self.workspace + self.manifest.workspace_bytes
@@ -160,13 +168,19 @@ class Compiled:
         return self._execute(data, 0, last, self.workspace + photo.pixels.offset, describe)
 
     def _execute(self, data, first, last, source=None, describe=None):
-        memory = np.full(self.input + len(data) + GUARD, POISON, np.uint8)
+        borrowed = self.input + round_up(len(data)) + GUARD
+        memory = np.full(borrowed + sum(x.nbytes for x in self.weights), POISON, np.uint8)
         is_native = self.machine in host_targets()
         base = memory.ctypes.data if is_native else BASE
         memory[: self.constants] = 0
         memory[:16].view(np.int64)[:] = base + self.workspace, base + self.constants
         memory[self.constants :][: self.program.constants.size] = self.program.constants
         memory[self.input :][: len(data)] = np.frombuffer(data, np.uint8)
+        end = borrowed
+        for offset, weight in zip(self.manifest.borrowed.values(), self.weights, strict=True):
+            memory[self.constants + offset :][:8].view(np.int64)[0] = base + end
+            memory[end:][: weight.nbytes] = weight.T.ravel().view(np.uint8)
+            end += weight.nbytes
         if describe:
             describe(memory, base)
         start = Code([])
@@ -181,11 +195,11 @@ class Compiled:
             ctypes.CFUNCTYPE(None)(library.address("main"))()
         else:
             memory = self._emulate(code, memory)
-        untouched = np.ones(memory.size - self.workspace, bool)
+        untouched = np.ones(borrowed - self.workspace, bool)
         untouched[self.input - self.workspace :][: len(data)] = False
         for buffer, offset in self.offsets.items():
             untouched[offset : offset + buffer.size] = False
-        assert (memory[self.workspace :][untouched] == POISON).all(), (
+        assert (memory[self.workspace : borrowed][untouched] == POISON).all(), (
             "a kernel wrote outside its buffer"
         )
         return memory

@@ -54,7 +54,7 @@ def _calls(machine: Machine, tables: Tables, kernels: Sequence[str]) -> Code:
     regions, first, count = code.parameters
     start = _constants(code, regions) + (first * (8 * CALL_FIELDS) + tables.calls)
     flushing = machine.target.flushing_denormals(code) if machine.fused else nullcontext()
-    with flushing, code.walk(count, (start, 8 * CALL_FIELDS)) as (call,):
+    with code.when(count > 0), flushing, code.walk(count, (start, 8 * CALL_FIELDS)) as (call,):
         kernel, *arguments = (code.load(I64, call + 8 * field) for field in range(CALL_FIELDS))
         pointers = [
             code.load(POINTER, regions + (address & (2**REGION_BITS - 1)) * 8)

@@ -16,8 +16,8 @@ from falconet.graph.graph import Array
 
 def link(
     machine: Machine, stages: Sequence[Sequence[Task]], workspace: Mapping[Buffer, int]
-) -> tuple[dict[str, Code], Array]:
-    """The program's functions by name, and its constants."""
+) -> tuple[dict[str, Code], Array, dict[str, int]]:
+    """The program's functions by name, its constants, and where in those each pointer is due."""
     tasks = [task for stage in stages for task in stage]
     calls = [call for task in tasks for call in task]
     head = [*accumulate(map(len, stages), initial=0), *accumulate(map(len, tasks), initial=0)]
@@ -58,5 +58,10 @@ def link(
             owner.records.write(constants[offset:])
         elif owner.contents is not None:
             constants[offset:][: owner.size] = owner.contents
+    pointers_due = {
+        x.points_to: at
+        for x, at in offsets.items()
+        if isinstance(x, Buffer) and x.points_to is not None
+    }
     kernels: dict[str, Code] = {f"kernel{number}": kernel for number, kernel in distinct.values()}
-    return kernels | driver(machine, tables, list(kernels)), constants
+    return kernels | driver(machine, tables, list(kernels)), constants, pointers_due

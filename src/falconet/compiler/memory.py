@@ -1,7 +1,7 @@
 """How tensors lie in memory: rows of pixels, with each pixel's channels side by side."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
 import numpy as np
@@ -40,6 +40,7 @@ class Buffer:
     border: Padding = NO_PADDING
     blank: Array | None = field(default=None, repr=False)
     contents: Array | None = field(default=None, repr=False)
+    points_to: str | None = None
 
     @staticmethod
     def flat(size: int, region: Region = Region.WORKSPACE) -> "Buffer":
@@ -49,6 +50,11 @@ class Buffer:
     def holding(values: Array) -> "Buffer":
         contents = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
         return Buffer(1, 1, contents.size, Region.CONSTANTS, contents=contents)
+
+    @staticmethod
+    def pointer_to(layer: str) -> "Buffer":
+        """A constant that is set, as the program is loaded, to the address of a layer's weight."""
+        return replace(Buffer.holding(np.zeros(1, np.int64)), points_to=layer)
 
     @property
     def row_bytes(self) -> int:

@@ -81,7 +81,7 @@ def generate(graph: Graph, options: Options) -> tuple[dict[str, Code], Program]:
     # The caller writes the request first, and the network's first stage reads the pixels as input.
     extended = {request: len(stages)} | ({pixels.buffer: 2} if before else {})
     offsets, workspace_bytes = place_buffers(stages, kept, extended)
-    functions, constants = link(machine, stages, offsets)
+    functions, constants, borrowed = link(machine, stages, offsets)
 
     def tensor(view: View) -> Tensor:
         return Tensor(offsets[view.buffer], view.shape)
@@ -98,6 +98,7 @@ def generate(graph: Graph, options: Options) -> tuple[dict[str, Code], Program]:
         outputs=tuple(map(tensor, outputs)),
         first_call=len(names[0]),
         calls=tuple(names[1]),
+        borrowed=borrowed,
         photo=Photo(offsets[request], tensor(pixels), bands) if before else None,
         ranking=Ranking(tensor(probabilities), tensor(classes)) if after else None,
     )

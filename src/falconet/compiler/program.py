@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 
-from falconet.graph.graph import Array
+from falconet.graph.graph import Array, Graph
 from falconet.graph.ops import Shape
+from falconet.graph.passes import for_inference
 
 _HUGE_PAGE = 2 * 1024 * 1024
 
@@ -51,6 +52,7 @@ class Manifest(msgspec.Struct, frozen=True):
     """`network` is the range of stages that take the input to the outputs.
 
     `calls` names the layer of each call in those stages, from `first_call` of the schedule on.
+    `borrowed` says where in the constants to put the address of each weight that is not packed.
     """
 
     code: bytes
@@ -61,6 +63,7 @@ class Manifest(msgspec.Struct, frozen=True):
     outputs: tuple[Tensor, ...]
     calls: tuple[str, ...]
     first_call: int
+    borrowed: dict[str, int]
     photo: Photo | None
     ranking: Ranking | None
 
@@ -71,3 +74,11 @@ class Program:
 
     manifest: Manifest
     constants: Array
+
+    def borrow_weights(self, graph: Graph) -> list[Array]:
+        """Point the constants at the graph's unpacked weights. The caller must keep these alive."""
+        weights = []
+        for layer, offset in self.manifest.borrowed.items():
+            weights.append(np.asfortranarray(for_inference(graph)[layer].weights["weight"]))
+            self.constants[offset : offset + 8].view(np.uint64)[0] = weights[-1].ctypes.data
+        return weights

@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 
 from falconet.graph import Array, Graph, ModelSpec, Node, Preprocessing, Provenance, Quantization
-from falconet.graph.graph import channel_axis
+from falconet.graph.graph import channel_axis, is_by_columns
 from falconet.graph.ops import AnyOp, require
 from falconet.graph.spec import Task
 from falconet.graph.verifier import MAX_LAYERS, MAX_RANK
@@ -73,7 +73,8 @@ def pack(spec: ModelSpec) -> tuple[Header, dict[str, Array]]:
     for node in graph.nodes:
         stored = _shortest(node.quantization)
         for values in (*node.weights.values(), *stored):
-            pools[values.dtype.name].append(values.reshape(-1))
+            order = values.T if is_by_columns(values.dtype, values.shape) else values
+            pools[values.dtype.name].append(order.reshape(-1))
         inputs = tuple(positions[name] for name in node.inputs)
         shapes = {role: values.shape for role, values in node.weights.items()}
         layers.append(Layer(node.name, node.op, inputs, shapes, len(stored[0]) if stored else 0))
@@ -114,7 +115,7 @@ class _Pools:
             f"its layers need more {dtype} values than it holds",
         )
         self.left[dtype] = pool[count:]
-        return pool[:count].reshape(shape)
+        return pool[:count].reshape(shape, order="F" if is_by_columns(pool.dtype, shape) else "C")
 
 
 def unpack(header: Header, tensors: Mapping[str, Array]) -> ModelSpec:

@@ -12,7 +12,7 @@ import numpy as np
 from falconet.errors import GraphError
 from falconet.graph import ops
 from falconet.graph.activations import Activation
-from falconet.graph.graph import Array, Graph, Node
+from falconet.graph.graph import Array, Graph, Node, in_best_order
 
 PaddingSpec = int | ops.Pair | ops.Padding | Literal["same"]
 
@@ -36,8 +36,8 @@ def _pair(value: int | ops.Pair) -> ops.Pair:
 def _padding(padding: PaddingSpec, extent: ops.Pair) -> ops.Padding:
     if padding == "same":
         return (extent[0] - 1) // 2, (extent[1] - 1) // 2, extent[0] // 2, extent[1] // 2
-    sides = tuple(padding) * 2 if isinstance(padding, Sequence) else (padding,) * 4
-    return sides[0], sides[1], sides[2], sides[3]
+    top, left, bottom, right = np.resize(padding, 4).tolist()
+    return top, left, bottom, right
 
 
 def _checked(op: ops.AnyOp) -> ops.AnyOp:
@@ -103,7 +103,7 @@ class Builder:
         if self._random is not None:
             # He's rule keeps the variance level from layer to layer.
             bound = math.sqrt((3 if activation is None else 6) / math.prod(shape[1:]))
-            weight = self._random.random(shape, np.float32)
+            weight = in_best_order(self._random.random(shape, np.float32))
             weight -= 0.5
             weight *= 2 * bound
         return (

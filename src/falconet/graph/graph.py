@@ -20,6 +20,15 @@ def channel_axis(shape: Shape) -> int:
     return 0 if len(shape) == 3 else len(shape) - 1
 
 
+def is_by_columns(dtype: np.dtype[Any], shape: Shape) -> bool:
+    """A float32 matrix is best held column by column: compiled code then needs no copy of it."""
+    return len(shape) == 2 and dtype == np.float32
+
+
+def in_best_order(values: Array) -> Array:
+    return np.asfortranarray(values) if is_by_columns(values.dtype, values.shape) else values
+
+
 @dataclass(frozen=True, eq=False)
 class Quantization:
     """A tensor stored as bytes: value = (byte - zero_point) * scale, with one of each a channel."""

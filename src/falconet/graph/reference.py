@@ -201,7 +201,8 @@ def _filter(
         sums += bias.reshape(op.groups, -1, 1)
     for row, column in np.ndindex(*kernel):
         pixels = windows[..., row, column].reshape(len(x), op.groups, depth, -1)
-        factors = np.ascontiguousarray(weight[..., row, column]).reshape(op.groups, -1, depth)
+        factors = weight[..., row, column].reshape(op.groups, -1, depth)
+        factors = factors if kernel == [1, 1] else np.ascontiguousarray(factors)
         if ordered or depth == 1:
             for channel in range(depth):
                 sums += factors[:, :, channel, None] * pixels[:, :, channel, None]

@@ -12,7 +12,7 @@ import numpy as np
 
 from falconet.compiler.options import Options
 from falconet.compiler.program import Manifest, Program, allocate
-from falconet.graph.graph import Graph
+from falconet.graph.graph import Graph, is_by_columns
 from falconet.storage import atomic_write, cache_directory
 
 # Past this, the programs that were used longest ago are removed.
@@ -61,6 +61,8 @@ def _key(graph: Graph, options: Options) -> bytes:
         arrays = dict(node.weights)
         if node.quantization is not None:
             arrays |= {"steps": node.quantization.scale, "zero": node.quantization.zero_point}
+        # A float matrix lies in memory by columns, so this order needs no copy.
+        arrays = {role: x.T if is_by_columns(x.dtype, x.shape) else x for role, x in arrays.items()}
         layouts = [(role, values.dtype.str, values.shape) for role, values in arrays.items()]
         digest.update(repr((node.name, node.op, node.inputs, layouts)).encode())
         for values in arrays.values():
@@ -69,7 +71,7 @@ def _key(graph: Graph, options: Options) -> bytes:
 
 
 def _checksum(key: bytes, header: bytes, constants: memoryview) -> bytes:
-    digest = hashlib.sha256(key + header)
+    digest = hashlib.sha256(key + len(header).to_bytes(_LENGTH_BYTES) + header)
     digest.update(constants)
     return digest.digest()
 

@@ -1,9 +1,7 @@
 """A graph, compiled for this CPU and ready to call from any thread."""
 
 import os
-import time
 import weakref
-from collections import defaultdict
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -16,6 +14,7 @@ from falconet.errors import FalconetError, InputError
 from falconet.graph.graph import Array, Graph
 from falconet.graph.spec import Preprocessing
 from falconet.runtime.code_cache import cached_program, compiled_program
+from falconet.runtime.profile import layer_times
 from falconet.runtime.threads import default_threads
 from falconet.runtime.workspace import Executable, Workspace
 
@@ -89,7 +88,7 @@ class Engine:
         self.threads, self.target = threads, options.target.name
         self.workspace_bytes = program.manifest.workspace_bytes
         self._input_shape, self._manifest = graph.input_shape, program.manifest
-        self._pool = _Pool(Executable(program))
+        self._pool = _Pool(Executable(program, graph))
         weakref.finalize(self, self._pool.close)
 
     def run(self, batch: Array, alone: bool = False) -> list[Array]:
@@ -169,25 +168,9 @@ class Engine:
         workspace.run(workspace.address + photo.pixels.offset, 0, last)
 
     def profile(self, repeats: int = 20) -> dict[str, float]:
-        """Each layer's median milliseconds on one thread, measured call by call in whole passes."""
-        manifest = self._manifest
+        """Each layer's milliseconds on one thread."""
         source = np.random.default_rng(0).standard_normal(self._input_shape, np.float32)
-
-        def work(workspace: Workspace) -> Array:
-            workspace.run(source.ctypes.data, *manifest.network)
-            clock, call, team = time.perf_counter, workspace.executable.calls, workspace.team
-            moments = []
-            for _ in range(repeats):
-                moments.append(clock())
-                for index in range(manifest.first_call, manifest.first_call + len(manifest.calls)):
-                    call(team, index, 1)
-                    moments.append(clock())
-            return np.median(np.diff(np.reshape(moments, (repeats, -1))), axis=0)
-
-        times: dict[str, float] = defaultdict(float)
-        for layer, seconds in zip(manifest.calls, self._pool.use(work, alone=True), strict=True):
-            times[layer] += float(seconds) * 1e3
-        return dict(times)
+        return self._pool.use(lambda workspace: layer_times(workspace, source, repeats), alone=True)
 
 
 def _readable(pixels: Array, bgr: bool) -> tuple[Array, tuple[int, int, int]]:

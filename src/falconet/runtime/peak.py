@@ -10,7 +10,6 @@ from falconet.compiler import backend
 from falconet.compiler.code import F32, I32, I64, POINTER, Code
 from falconet.compiler.program import allocate
 from falconet.compiler.targets import choose_target
-from falconet.compiler.targets.base import FloatDot
 from falconet.graph.headroom import LONGEST_CHAIN, WORD
 from falconet.graph.spec import Precision
 
@@ -24,7 +23,7 @@ def multiply_peak(precision: Precision, target: str | None = None) -> float:
     chosen = choose_target(target)
     is_float = precision == "float32"
     dot = (
-        FloatDot(chosen)
+        chosen.float_dot(fused=True)
         if is_float
         else chosen.byte_dot(np.zeros((1, 1, LONGEST_CHAIN, WORD), np.int8))
     )

@@ -10,7 +10,7 @@ from falconet.compiler import driver
 from falconet.compiler.backend import Library
 from falconet.compiler.memory import Region
 from falconet.compiler.program import Program, Tensor, allocate
-from falconet.graph.graph import Array
+from falconet.graph.graph import Array, Graph
 from falconet.runtime.threads import Worker
 
 _POINTER, _NUMBER = ctypes.c_void_p, ctypes.c_int64
@@ -20,7 +20,8 @@ _SCHED_YIELD = ctypes.cast(ctypes.CDLL(None).sched_yield, _POINTER).value
 class Executable:
     """A program, loaded. ctypes releases the GIL for the length of each call."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, graph: Graph) -> None:
+        self._weights = program.borrow_weights(graph)
         self.manifest, self.constants = program.manifest, program.constants
         self._library = library = Library(
             program.manifest.code, (driver.RUN, driver.WORK, driver.CALLS)
@@ -42,7 +43,7 @@ class Workspace:
         self.memory = allocate(manifest.workspace_bytes)
         self.address: int = self.memory.ctypes.data
         self.outputs = [self.view(tensor) for tensor in manifest.outputs]
-        self._fields = allocate(manifest.threads * driver.MAILBOX_BYTES).view(np.uint64)
+        self._fields: Array = allocate(manifest.threads * driver.MAILBOX_BYTES).view(np.uint64)
         self.team: int = self._fields.ctypes.data
         self._fields[Region.WORKSPACE] = self.address
         self._fields[Region.CONSTANTS] = executable.constants.ctypes.data

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from falconet.errors import FalconetError
 from falconet.graph import Array, Graph, ModelSpec, Provenance
+from falconet.graph.graph import in_best_order
 from falconet.zoo.cache import cached
 from falconet.zoo.imagenet import imagenet_classes
 from falconet.zoo.layer_names import Renames
@@ -74,7 +75,8 @@ def with_checkpoint(
             key = f"{layer}.{_CHECKPOINT_ROLES.get(role, role)}"
             if key not in unused or not _fits(tensors[key].shape, placeholder):
                 raise FalconetError(f"{source} has no {key} of shape {placeholder.shape}")
-            weights[role] = tensors[key].reshape(placeholder.shape).astype("float32", copy=False)
+            values = tensors[key].reshape(placeholder.shape).astype("float32", copy=False)
+            weights[role] = in_best_order(values)
             unused.remove(key)
         nodes.append(replace(node, weights=weights))
     if unused:

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from falconet.compiler.code import Value
 from falconet.compiler.kernels.epilogue import Epilogue
 from falconet.compiler.kernels.kernel import Kernel, Machine, Part
 from falconet.compiler.memory import Access, View
-from falconet.compiler.targets.base import Dot, FloatDot
+from falconet.compiler.targets.base import Dot
 from falconet.graph.graph import Array, Node
 from falconet.graph.headroom import WORD
-from falconet.graph.ops import Conv
+from falconet.graph.ops import Conv, Linear
 
 # A first channel, and how many channels on each later block starts.
 Stride = tuple[int, int]
@@ -18,7 +20,8 @@ Stride = tuple[int, int]
 class Convolution:
     def __init__(self, machine: Machine, node: Node, inputs: Sequence[View], output: View) -> None:
         self.machine, self.target, self.node = machine, machine.target, node
-        self.op = node.op if isinstance(node.op, Conv) else Conv()
+        assert isinstance(node.op, Conv | Linear)
+        self.op = node.op if isinstance(node.op, Conv) else Conv(activation=node.op.activation)
         weight = node.weights["weight"]
         self.weight = weight if weight.ndim == 4 else weight[:, :, None, None]
         self.word = WORD if node.is_integer else 1
@@ -43,11 +46,13 @@ class Convolution:
 
     def filters(self, outputs: Array) -> Array:
         """The weights of some output channels of one group."""
-        return self.weight.take(outputs, axis=0)
+        return np.asarray(self.weight[outputs])
 
     def choose_dot(self, runs: Callable[[], Array]) -> Dot:
         """`runs` gives the weights as graph.headroom wants them; floats have no need of that."""
-        return self.target.byte_dot(runs()) if self.node.is_integer else FloatDot(self.target)
+        if self.node.is_integer:
+            return self.target.byte_dot(runs())
+        return self.target.float_dot(self.machine.fused)
 
     def accesses(self, reads: Stride = (0, 0), writes: Stride = (0, 0)) -> list[Access]:
         """The source, the destination and any residual."""

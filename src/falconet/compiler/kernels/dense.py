@@ -178,7 +178,8 @@ class _DenseKernel(Kernel):
                 for line in range(0, count * self.ahead_step, _CACHE_LINE):
                     self.prefetch(self.ahead.get() + line)
                 self.ahead.add(count * self.ahead_step)
-        self._finish(sums, [places for _, *places in pixels])
+        with self.holding_constants():
+            self._finish(sums, [places for _, *places in pixels])
 
     def _each_step(self) -> Iterator[tuple[Value | int, int]]:
         """Emit the loops over the filter, giving (offset in the source, words) for each body."""

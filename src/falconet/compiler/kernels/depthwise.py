@@ -125,8 +125,9 @@ class _DepthwiseKernel(Kernel):
                     self._band(sums, rows, 0, weights)
             for band in range(looped, self.bands):
                 self._band(sums, source + band * band_step, band, self.record + band * band_bytes)
-            for pixel in range(size):
-                self._finish(sums[pixel], places, pixel)
+            with self.holding_constants():
+                for pixel in range(size):
+                    self._finish(sums[pixel], places, pixel)
 
     def _tile_pixels(self) -> int:
         """The size that fits the registers and loads the fewest columns for a whole row."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from falconet.compiler.code import F32, I8, I16, I32, Value, join
+from falconet.compiler.code import BOOL, F32, I8, I16, I32, Value, join
 from falconet.compiler.kernels import convert
 from falconet.compiler.kernels.kernel import Kernel
 from falconet.compiler.memory import View
@@ -38,6 +38,37 @@ class Batch:
         return np.asarray(self.first + slots % self.span)
 
 
+@dataclass(frozen=True)
+class _Shorts:
+    """graph.fixed_point's operations, on a vector whose lanes hold these channels."""
+
+    code: Kernel
+    channels: Array
+
+    def constant(self, values: Array | int) -> Value:
+        if isinstance(values, int):
+            return self.code.constant(I16.times(len(self.channels)), values)
+        return self.code.per_channel(I16, values, self.channels)
+
+    def add(self, a: Value, b: Value) -> Value:
+        return self.code.lanewise("sadd.sat", a, b)
+
+    def high(self, a: Value, b: Value) -> Value:
+        return self.code.target.multiply_high(a, b)
+
+    def size(self, a: Value, limit: Value) -> Value:
+        absolute = self.code.call(
+            a.type, f"llvm.abs.{a.type.suffix}", a, self.code.constant(BOOL, 0)
+        )
+        return self.code.lanewise("umin", absolute, limit)
+
+    def maximum(self, a: Value, b: Value) -> Value:
+        return self.code.maximum(a, b)
+
+    def minimum(self, a: Value, b: Value) -> Value:
+        return self.code.minimum(a, b)
+
+
 class Epilogue:
     def __init__(self, target: Target, node: Node, inputs: Sequence[View], output: View) -> None:
         assert isinstance(node.op, Conv | Linear)
@@ -45,7 +76,7 @@ class Epilogue:
         self._output = output
         self._residual = inputs[1] if len(inputs) > 1 else None
         self._recipe = fixed_point(node) if node.is_integer else None
-        self._start = node.weights.get("bias", np.zeros(output.channels))
+        self._start = node.weights.get("bias", np.zeros(len(node.weights["weight"])))
         if node.is_integer:
             assert inputs[0].quantization is not None
             weight, zero = (
@@ -97,26 +128,11 @@ class Epilogue:
             sums >> code.per_channel(I32, recipe.shift, batch.channels(slots))
             for sums, slots in zip(batch.sums, batch.slots, strict=True)
         ]
-        orders = convert.in_pairs(target.narrowed_order, batch.slots)
-        return [
-            self._scale_half(code, value, batch.channels(slots), recipe)
-            for value, slots in zip(convert.in_pairs(target.narrow, shifted), orders, strict=True)
-        ]
-
-    def _scale_half(self, code: Kernel, value: Value, channels: Array, recipe: FixedPoint) -> Value:
-        def constant(values: Array) -> Value:
-            return code.per_channel(I16, values, channels)
-
-        if (gate := recipe.gate) is not None:
-            raised = code.lanewise("sadd.sat", value, constant(gate.knee))
-            opening = code.clamp(raised, 0, constant(2 * gate.knee)) * constant(gate.step)
-            value = self._target.multiply_high(value, opening)
-        value = self._target.multiply_high(value, constant(recipe.multiplier))
-        if gate is not None:
-            value = code.lanewise("sadd.sat", value, constant(gate.zero))
-        if recipe.low.any():
-            value = code.maximum(value, constant(recipe.low))
-        return code.minimum(value, constant(recipe.high)) if recipe.high.min() < 255 else value
+        order = np.concatenate(convert.in_pairs(target.narrowed_order, batch.slots))
+        # As one wide vector, the halves take each step together and hide each other's latency.
+        values = join(convert.in_pairs(target.narrow, shifted))
+        scaled: Value = recipe.scale(_Shorts(code, batch.channels(order)), values)
+        return scaled.split(2 * target.lanes)
 
     def _floats(self, code: Kernel, batch: Batch) -> list[Value]:
         results = []

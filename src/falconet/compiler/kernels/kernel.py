@@ -74,6 +74,7 @@ class Kernel(Code):
         self.first_row, self.rows, self.blocks = self.parameters[4:]
         self.first_channels = np.array(first_channels)
         self.records = Records(len(first_channels))
+        self._held: dict[tuple[int, Type], Value] | None = None
 
     @contextmanager
     def each_block(self, *cursors: tuple[Value, int]) -> Iterator[list[Value]]:
@@ -89,7 +90,17 @@ class Kernel(Code):
         """A vector of `values`, one for each of `channels`, which count from the block's first."""
         chosen = values.take(self.first_channels[:, None] + channels, mode="clip")
         offset = self.records.add_array(chosen.astype(_DTYPES[element]))
-        return self.load(element.times(len(channels)), self.record + offset, again=True)
+        held, vector = {} if self._held is None else self._held, element.times(len(channels))
+        if (offset, vector) not in held:
+            held[offset, vector] = self.load(vector, self.record + offset, again=True)
+        return held[offset, vector]
+
+    @contextmanager
+    def holding_constants(self) -> Iterator[None]:
+        """Load each `per_channel` vector once for the straight code inside, if there is room."""
+        self._held = {} if self.target.registers > 16 else None
+        yield
+        self._held = None
 
     def part(
         self, destination: Access, *sources: Access, share: float = 1.0, blocks: range | None = None

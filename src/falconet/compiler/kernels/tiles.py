@@ -64,7 +64,8 @@ class TileChooser:
     def _candidates(self, columns: int) -> Iterator[Tile]:
         dot, target = self.dot, self.dot.target
         operand = dot.chain * dot.pieces
-        for pixels in range(1, min(_MOST_PIXELS, min(self.row_counts) * self.width) + 1):
+        most = _MOST_PIXELS if target.broadcasts_from_offsets else _MOST_POINTERS
+        for pixels in range(1, min(most, min(self.row_counts) * self.width) + 1):
             free = target.registers - pixels * columns - operand - dot.temporaries
             holds = pixels > 1 and free >= columns * operand
             if pixels > 1 and not holds and not (free >= 0 and target.multiplies_from_memory):

@@ -12,6 +12,7 @@ from falconet.compiler.kernels.sparse_input import sparse_input
 from falconet.compiler.kernels.winograd import SIZES, Winograd
 from falconet.compiler.plan.layer import VECTOR_CYCLES, Layer, Window
 from falconet.graph.headroom import is_depthwise
+from falconet.graph.ops import Linear
 
 # Rough figures: bytes of weights that arrive from main memory in a cycle, and cycles to transform
 # one vector for Winograd's method.
@@ -23,17 +24,15 @@ STREAMED_BYTES = 8 * 2**20
 
 def filter_layers(layer: Convolution) -> list[Layer]:
     direct = _direct(layer)
-    is_vector = layer.source.shape[1:] in ((), (1, 1)) and layer.weight.shape[2:] == (1, 1)
-    if (
-        is_vector
-        and layer.is_plain_float
-        and layer.weight.nbytes >= STREAMED_BYTES
-        and not any(layer.op.padding)
-    ):
+    is_linear = isinstance(layer.node.op, Linear)
+    if is_linear and layer.is_plain_float and layer.weight.nbytes >= STREAMED_BYTES:
         return [replace(direct, emit=lambda _: sparse_input(layer))]
-    return min(
-        [[direct], *_winograd_choices(layer)], key=lambda layers: sum(x.work for x in layers)
-    )
+    choices = [*_winograd_choices(layer), [direct]]
+    return min(choices, key=_work)
+
+
+def _work(layers: Sequence[Layer]) -> float:
+    return sum(layer.work for layer in layers)
 
 
 def _direct(layer: Convolution) -> Layer:

@@ -15,12 +15,12 @@ BAND_BYTES = 192 * 1024
 LARGE_TENSOR = 256 * 1024
 # Every band reads all of a stage's weights again.
 MOST_WEIGHT_BYTES = 96 * 1024
+# Or, in a layer that continues the one before, this many times the tensor between them.
+HEAVY_WEIGHTS = 3
 # Threads each compute the rows that their bands share. This much extra work is worth the saving.
 MOST_OVERLAP = 1.06
 # Rough cycles below which a task costs more to hand over than it saves.
 LEAST_TASK = 4000
-BAND_WEIGHTS = 1
-HEAVY = 1
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Stage:
             return last.rows
         touched = sum(layer.output.size for layer in self.layers) + self.layers[0].reads[0].size
         # Each band reads all the weights, so it should have at least as many bytes of its own.
-        return max(max(BAND_BYTES, BAND_WEIGHTS * self.weight_bytes) * last.rows // touched, 1)
+        return max(max(BAND_BYTES, self.weight_bytes) * last.rows // touched, 1)
 
     def _steps(self, share: range, bands: int) -> Iterator[Step]:
         reached: dict[Layer, int] = {}
@@ -127,7 +127,7 @@ def fuse(layers: Sequence[Layer], threads: int, kept: Sequence[Buffer]) -> list[
                 and uses[link] == 2
                 and link.size > LARGE_TENSOR
                 and joined.weight_bytes
-                <= (link.size * HEAVY if layer.continues else MOST_WEIGHT_BYTES)
+                <= (link.size * HEAVY_WEIGHTS if layer.continues else MOST_WEIGHT_BYTES)
                 and joined.slowest_task()
                 <= MOST_OVERLAP * (before.slowest_task() + alone.slowest_task())
             ):

@@ -55,7 +55,11 @@ class _Sdot(Dot):
 class _Chained(Dot):
     """Sums a chain of products in 16 bits, then adds neighbouring lanes twice."""
 
-    temporaries = 2
+    temporaries = 3
+
+    def prepare(self, pixels: Value) -> Pieces:
+        # Knowing that both halves are equal, LLVM would copy each weight's high half down.
+        return (self.target.settle(pixels),)
 
     def accumulate(self, sums: Value, pixels: Sequence[Pieces], weights: Sequence[Pieces]) -> Value:
         products = [
@@ -67,7 +71,7 @@ class _Chained(Dot):
         ]
         halves = [reduce(add, half) for half in zip(*products, strict=True)]
         pairs = _neon("addp.v8i16", I16.times(8), *halves)
-        return sums + _neon("saddlp.v4i32.v8i16", sums.type, pairs)
+        return self.target.settle(sums + _neon("saddlp.v4i32.v8i16", sums.type, pairs))
 
 
 ARM_TARGETS = (

@@ -56,6 +56,13 @@ class FloatDot(Dot):
         return sums
 
 
+class UnfusedFloatDot(FloatDot):
+    temporaries = 2
+
+    def accumulate(self, sums: Value, pixels: Sequence[Pieces], weights: Sequence[Pieces]) -> Value:
+        return self.target.settle(super().accumulate(sums, pixels, weights))
+
+
 @dataclass(frozen=True)
 class Target(ABC):
     """An instruction set. `features` are LLVM's names for all that a CPU needs to run it."""
@@ -70,12 +77,20 @@ class Target(ABC):
     byte_offset: ClassVar[int] = 0
     # How inline assembly asks for a vector register.
     vector_constraint: ClassVar[str]
-    # Whether a multiply can take its weights straight from memory, with no register for them.
-    multiplies_from_memory: ClassVar[bool] = False
+    # Whether a broadcast can add an offset to its address, so that pixels share one register.
+    broadcasts_from_offsets: ClassVar[bool] = False
 
     @property
     def lanes(self) -> int:
         return self.vector_bytes // 4
+
+    @property
+    def multiplies_from_memory(self) -> bool:
+        """Whether a multiply can take its weights straight from memory, with no register."""
+        return False
+
+    def float_dot(self, fused: bool) -> Dot:
+        return FloatDot(self) if fused else UnfusedFloatDot(self)
 
     @abstractmethod
     def byte_dot(self, runs: Array) -> Dot:

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
-from operator import add
 
 import numpy as np
 
@@ -32,12 +31,19 @@ _NO_DENORMALS = 0x8040
 class X86(Target):
     architecture = "x86_64"
     vector_constraint = "v"
-    multiplies_from_memory = True
+    broadcasts_from_offsets = True
+
+    @property
+    def multiplies_from_memory(self) -> bool:
+        return "avx2" in self.features
 
     def instruction(self, name: str, element: Type, *arguments: Value) -> Value:
         result = element.times(self.vector_bytes * 8 // element.bits)
         intrinsic = _INTRINSICS[name][self.vector_bytes // 32]
         return arguments[0].code.call(result, f"llvm.x86.{intrinsic}", *arguments)
+
+    def float_dot(self, fused: bool) -> Dot:
+        return super().float_dot(fused and "fma" in self.features)
 
     def byte_dot(self, runs: Array) -> Dot:
         if any(feature.endswith("vnni") for feature in self.features):
@@ -98,7 +104,8 @@ class _Chained(Dot):
             self.target.instruction("pmaddubsw", I16, pixel.view(I8), weight.view(I8))
             for (pixel,), (weight,) in zip(pixels, weights, strict=True)
         )
-        pairs = reduce(add, products)
+        # Added in turn, not as a tree, the products need only two registers.
+        pairs = reduce(lambda total, product: self.target.settle(total + product), products)
         return self.target.settle(
             sums + self.target.instruction("pmaddwd", I32, pairs, pairs.like(1))
         )
@@ -110,7 +117,7 @@ class _Widened(Dot):
 
     target: X86
     pieces = 2
-    temporaries = 2
+    temporaries = 3
 
     def pack(self, weights: Array) -> Array:
         return np.stack([weights[..., 0::2], weights[..., 1::2]], axis=-3).astype(np.int16)

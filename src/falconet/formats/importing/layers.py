@@ -11,6 +11,7 @@ from falconet.formats.importing import arithmetic, arrange
 from falconet.formats.importing.network import NCHW, Network, supported
 from falconet.formats.importing.views import Operand, View
 from falconet.graph import Array, ops
+from falconet.graph.graph import in_best_order
 from falconet.graph.ops import require
 
 
@@ -117,7 +118,7 @@ def dense(net: Network, x: Operand, kernel: Filter) -> Operand:
         weight = kernel.weight.reshape(outputs, *(run.size for run in x.runs))
         weight = weight.transpose(0, *(index + 1 for index in stored)).reshape(outputs, depth)
         vector = net.arranged(View.plain(x.tensor, (depth,)), (depth,))
-        weights = Filter(weight, kernel.bias, kernel.step).weights()
+        weights = Filter(in_best_order(weight), kernel.bias, kernel.step).weights()
         return View.plain(net.emit(ops.Linear(), vector, weights=weights), shape)
     rows = [size for size in x.shape[:-1] if size > 1] or [1]
     image = arrange.reshape(x, (1, math.prod(rows[:-1]), rows[-1], depth))
