@@ -16,7 +16,7 @@ EXACT = {
     RELU: lambda x: np.maximum(x, 0),
     RELU6: lambda x: np.clip(x, 0, 6),
     HARD_SWISH: lambda x: x * np.clip(x + 3, 0, 6) / 6,
-    SILU: lambda x: x / (1 + np.exp(-x)),
+    SILU: lambda x: x * (1 + np.tanh(x / 2)) / 2,
 }
 NAMES = ["none", "relu", "relu6", "hard_swish", "silu"]
 
@@ -31,7 +31,7 @@ def random_grid(random, channels):
     return Quantization(scale, random.integers(0, 200, channels, np.uint8))
 
 
-@pytest.mark.parametrize("activation", list(EXACT)[:4], ids=NAMES[:4])
+@pytest.mark.parametrize("activation", EXACT, ids=NAMES)
 def test_fixed_point_stays_close_to_exact_arithmetic(activation):
     random, channels = np.random.default_rng(0), 200
     stored = random_grid(random, channels)
@@ -125,7 +125,7 @@ def overflows(weights, chain):
 @given(st.sampled_from([20, 35, 70, 127]), st.integers(1, 40), st.integers(0, 1000))
 def test_the_longest_chain_is_the_longest_that_no_input_overflows(limit, depth, seed):
     weight = np.random.default_rng(seed).integers(-limit, limit + 1, (1, depth), np.int8)
-    chains = range(1, min(4, -(-depth // 4)) + 1)
+    chains = range(1, min(8, -(-depth // 4)) + 1)
     safe = [chain for chain in chains if not overflows(weight[0].tolist(), chain)]
     assert longest_chain(weight_runs(weight)) == max(safe, default=0)
 
