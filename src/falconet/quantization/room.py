@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from falconet.graph import Array, Graph
+from falconet.graph import Array, Graph, Node, ops
 from falconet.quantization.layout import positions
 from falconet.quantization.sensitivity import Sensitivity
 
@@ -20,6 +20,9 @@ _SMALL_TENSOR = 64
 # Zeros round exactly, so a tensor that is emptier than this can afford to be wider throughout.
 _SPARSE = 0.4
 _MOST_WIDENING = 3
+# An object that fills the photo lifts a channel's mean most of the way to its peak, and a
+# squeeze-excite gate that misses this scales a whole map wrongly.
+_SQUEEZED_SHARE = 0.5
 
 
 def with_room(
@@ -43,8 +46,15 @@ def with_room(
         span = np.minimum(span, ceiling - floor)
         # Both ends grow alike, except that room below the lowest possible value goes to the top.
         bottom = np.maximum(ranges[name][0] - (span - spans[name]) / 2, floor)
-        wider[name] = np.stack([bottom, bottom + span])
+        top = bottom + span
+        if _is_squeeze(graph, graph[name]) and (source := graph[name].inputs[0]) in wider:
+            top = np.maximum(top, _SQUEEZED_SHARE * wider[source][1])
+        wider[name] = np.stack([bottom, top])
     return wider
+
+
+def _is_squeeze(graph: Graph, node: Node) -> bool:
+    return isinstance(node.op, ops.GlobalAveragePool) and graph.only_reader(node.inputs[0]) is None
 
 
 def _level(spans: Array, everywhere: Array, rounding: Array, spare: float) -> Array:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from falconet.graph import Array, Node, ops
-from falconet.graph.fixed_point import MAX_SUM
+from falconet.graph.fixed_point import FINEST_SILU_STEP, MAX_SUM
 from falconet.graph.headroom import CHAIN_LIMIT, chain_load, is_depthwise, weight_runs
 from falconet.quantization.calibration import Rounding, shorten
 
@@ -83,7 +83,7 @@ def unit_floor(node: Node) -> Array:
 
 def usable_units(node: Node, units: Array, rows: slice = slice(None)) -> Array:
     """Round up (rows, choices) units to ones that suit the integer route, and a stored file."""
-    if node.quantization is not None and _is_hard_swish(node):
+    if node.quantization is not None and _activation_kind(node) == "hard_swish":
         finest = np.ldexp(_HARD_SWISH_GRAIN * 1.001, np.frexp(units / _HARD_SWISH_GRAIN)[1])
         units = np.where(node.quantization.scale[rows, None] < _FINE_HARD_SWISH, finest, units)
     return shorten(units)
@@ -92,15 +92,17 @@ def usable_units(node: Node, units: Array, rows: slice = slice(None)) -> Array:
 def least_step(node: Node, units: Array) -> Array:
     """The finest output scales that keep a layer on the integer route, whose multiplier is < 1."""
     least = units.astype(np.float64)
-    if _is_hard_swish(node):
+    if _activation_kind(node) == "hard_swish":
         grains = _HARD_SWISH_GRAIN / np.square(np.frexp(_HARD_SWISH_GRAIN / least)[0])
         least = np.where(least < 2 * _HARD_SWISH_GRAIN, np.maximum(grains, least), 2 * least)
+    elif _activation_kind(node) == "silu":
+        least = np.maximum(least, FINEST_SILU_STEP)
     return shorten(least * 1.002)
 
 
-def _is_hard_swish(node: Node) -> bool:
+def _activation_kind(node: Node) -> str | None:
     activation = getattr(node.op, "activation", None)
-    return activation is not None and activation.kind == "hard_swish"
+    return None if activation is None else activation.kind
 
 
 def round_layer(
