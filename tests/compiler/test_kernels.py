@@ -51,7 +51,20 @@ class Draw:
         return self.lanes * self(1, 1, 2, 3, 4, 4, 5, 6, 8, 9) + self(-3, -1, 0, 0, 0, 0, 1)
 
     def window(self, x):
-        kernel = self((1, 1), (3, 3), (3, 3), (3, 3), (5, 5), (2, 4), (7, 7), (1, 3), (9, 2))
+        kernel = self(
+            (1, 1),
+            (3, 3),
+            (3, 3),
+            (3, 3),
+            (5, 5),
+            (2, 4),
+            (7, 7),
+            (1, 3),
+            (9, 2),
+            (1, 7),
+            (5, 4),
+            (13, 13),
+        )
         dilation = self((1, 1), (1, 1), (1, 1), (2, 1), (2, 2))
         extent = ops.Conv(dilation=dilation).extent(kernel)
         padding = [self.size(0, size // 2 + 1) for size in extent * 2]
@@ -81,6 +94,7 @@ def depthwise(net, draw):
     for window in (
         {"kernel": 3, "padding": 1, "stride": draw(1, 2)},
         {"kernel": 5, "padding": 2, "stride": draw(1, 2)},
+        draw.window(net.input),
         draw.window(net.input),
     ):
         x = net.conv(net.input, max(draw.channels(), 2))

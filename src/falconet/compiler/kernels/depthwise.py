@@ -1,77 +1,82 @@
 """Depthwise convolution, with any kernel, stride and dilation.
 
-For bytes, four rows of one channel are interleaved into a word, so that a column of the filter is
-one dot product. Where few channels are left, a vector holds them for two or four stretches of a
-row.
+For bytes, a band of four rows of one channel is interleaved into a word, so that a column of the
+band is one dot product. Where few channels are left, a vector holds them for two or four stretches
+of a row.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 
 import numpy as np
 
-from falconet.compiler.code import I8, I32, Value, Variable, join
+from falconet.compiler.code import I8, Value, Variable, join
 from falconet.compiler.kernels import convert
+from falconet.compiler.kernels.bands import Band, Bands, choose_bands
 from falconet.compiler.kernels.convolution import Convolution
 from falconet.compiler.kernels.epilogue import Batch
 from falconet.compiler.kernels.kernel import Kernel, Part, channel_blocks
-from falconet.compiler.memory import ALIGNMENT
-from falconet.compiler.targets.base import Dot, Pieces
+from falconet.compiler.memory import ALIGNMENT, round_up
+from falconet.compiler.targets.base import Pieces
 from falconet.graph.graph import Array
-from falconet.graph.headroom import in_words
 
 # One column of input words, prepared for each vector of sums.
 Column = list[Pieces]
-# Filters with more words than this loop over their rows instead of writing them out.
+# Filters with more words than this loop over their bands instead of writing them out.
 _UNROLLED_WORDS = 12
+# Interleaved columns wait on the stack, for this many outputs at a time if they fit in so much.
+_STAGED_PIXELS = 28
+_STAGED_BYTES = 24 * 1024
+_MOST_PIXELS = 14
 
 
 def depthwise(layer: Convolution) -> list[Part]:
-    runs = in_words(layer.weight[:, 0], layer.word, axis=1).transpose(0, 1, 3, 2)
-    dot = layer.choose_dot(lambda: runs)
+    bands = choose_bands(layer)
     width = layer.target.vector_bytes if layer.node.is_integer else ALIGNMENT // 4
     parts = []
-    for blocks in channel_blocks(len(runs), width):
+    for blocks in channel_blocks(len(layer.weight), width):
         accesses = layer.accesses((blocks.start, blocks.step), (blocks.start, blocks.step))
-        parts.append(layer.part(_DepthwiseKernel(layer, dot, runs, blocks), accesses, blocks.step))
+        parts.append(layer.part(_DepthwiseKernel(layer, bands, blocks), accesses, blocks.step))
     return parts
 
 
 class _DepthwiseKernel(Kernel):
-    """`runs` is the weight as (channels, bands of rows, columns, word)."""
-
-    def __init__(self, layer: Convolution, dot: Dot, runs: Array, blocks: range) -> None:
+    def __init__(self, layer: Convolution, bands: Bands, blocks: range) -> None:
         super().__init__(layer.machine, blocks)
-        self.layer, self.dot, self.runs, self.channels = layer, dot, runs, blocks.step
-        self.bands, self.taps = map(int, runs.shape[1:3])
+        self.layer, self.channels, dot = layer, blocks.step, bands.dot
+        self.bands, self.runs, self.dot = bands.bands, bands.runs, dot
+        self.taps: int = layer.weight.shape[3]
         self.stride, self.dilation = layer.op.stride[1], layer.op.dilation[1]
-        target = self.target
+        target, folds = self.target, 1
         if layer.node.is_integer:
-            folds = max(fold for fold in (1, 2, 4) if fold * blocks.step <= target.vector_bytes)
+            folds = max(fold for fold in (1, 2, 4) if fold * self.channels <= target.vector_bytes)
             lanes = np.arange(target.vector_bytes).reshape(4, -1)
             self.slots = np.argsort(convert.byte_order(target, list(lanes))).reshape(4, -1)
         else:
-            folds = 1
-            self.slots = np.arange(-(-blocks.step // target.lanes) * target.lanes).reshape(
-                -1, target.lanes
-            )
+            self.slots = np.arange(round_up(self.channels, target.lanes)).reshape(-1, target.lanes)
         self.span = self.slots.size // folds
         self.length = -(-layer.width // folds)
         self.stretches = [
             min(fold * self.length, layer.width - self.length) for fold in range(folds)
         ]
+        self.column_bytes = len(self.slots) * dot.pieces * target.vector_bytes
         self.records.add(self._packed_weights)
 
         accesses = layer.accesses((0, blocks.step), (0, blocks.step))
         window = self.taps * len(self.slots) * dot.pieces
-        slides = self.bands == 1 and self.dilation == 1 and window <= target.registers * 3 // 4
-        block_steps = (access.block_step for access in accesses)
+        slides = len(self.bands) == 1 and self.bands[0].columns == tuple(range(self.taps))
+        slides &= window <= target.registers * 3 // 4
+        block_steps, row_steps = zip(*((x.block_step, x.row_step) for x in accesses), strict=True)
         with self.each_block(*zip(layer.pointers(self), block_steps, strict=True)) as pointers:
-            self.held: list[Pieces] = []
-            if slides and 2 * window + 6 <= target.registers:
-                self.held = [dot.load(self.record, index) for index in range(window // dot.pieces)]
-            row_steps = (access.row_step for access in accesses)
+            holds = slides and 2 * window + 6 <= target.registers
+            held = [dot.load(self.record, index) for index in range(window // dot.pieces * holds)]
             with self.walk(self.rows, *zip(pointers, row_steps, strict=True)) as row:
-                (self._slide if slides else self._tile)(row)
+                if slides:
+                    self._slide(row, held)
+                elif layer.node.is_integer and self._staged_bytes(1) <= _STAGED_BYTES:
+                    self._stage(row)
+                else:
+                    self._tiles(row, self.length, self.layer.pixel_step, self._direct_bands)
 
     def _packed_weights(self, block: int) -> Array:
         """(bands, columns, vectors, lanes, word)."""
@@ -80,90 +85,144 @@ class _DepthwiseKernel(Kernel):
         )
         return self.dot.pack(self.runs[channels].transpose(2, 3, 0, 1, 4))
 
-    def _slide(self, row: Sequence[Value]) -> None:
-        """One pixel at a time, keeping the columns that the next pixel shares."""
+    def _slide(self, row: Sequence[Value], held: Sequence[Pieces]) -> None:
+        """One pixel at a time, keeping in registers the columns that the next pixel shares."""
         shared = max(self.taps - self.stride, 0)
-        first = [self._column(row[0], 0, column) for column in range(shared)]
-        kept = [
-            [[self.variable(piece) for piece in vector] for vector in column] for column in first
-        ]
-        with self.walk(self.length, *zip(row, self.layer.pixel_steps, strict=True)) as (
-            source,
-            *places,
-        ):
+        first = [self._column(row[0], self.bands[0], column) for column in range(shared)]
+        kept = [self.variable(piece) for column in first for vector in column for piece in vector]
+        cursors = zip(row, self.layer.pixel_steps, strict=True)
+        with self.walk(self.length, *cursors) as (source, *places):
+            pieces = (variable.get() for variable in kept)
             columns = [
-                [tuple(piece.get() for piece in vector) for vector in column] for column in kept
+                [tuple(next(pieces) for _ in vector) for vector in column] for column in first
             ]
-            columns += [self._column(source, 0, column) for column in range(shared, self.taps)]
+            columns += [
+                self._column(source, self.bands[0], column) for column in range(shared, self.taps)
+            ]
             sums = self._start()
-            self._multiply(sums, columns, self.record)
-            self._finish(sums, places, 0)
-            for variables, column in zip(kept, columns[self.stride :], strict=True):
-                for pieces, values in zip(variables, column, strict=True):
-                    for variable, value in zip(pieces, values, strict=True):
-                        variable.set(value)
-
-    def _tile(self, row: Sequence[Value]) -> None:
-        """Several pixels at a time, one band of the filter after another."""
-        size = self._tile_pixels()
-        band_bytes = self.taps * len(self.slots) * self.dot.pieces * self.target.vector_bytes
-        with self.loop(-(-self.length // size)) as index:
-            first = self.minimum(index * size, self.length - size)
-            source, *places = (
-                p + first * step for p, step in zip(row, self.layer.pixel_steps, strict=True)
+            self._multiply(
+                [sums],
+                self.bands[0],
+                lambda column, vector: columns[column][vector],
+                self.record,
+                held,
             )
+            self._finish(sums, places, 0)
+            moved = (
+                piece for column in columns[self.stride :] for vector in column for piece in vector
+            )
+            for variable, piece in zip(kept, moved, strict=True):
+                variable.set(piece)
+
+    def _columns_read(self, pixels: int) -> int:
+        return (pixels - 1) * self.stride + (self.taps - 1) * self.dilation + 1
+
+    def _staged_bytes(self, pixels: int) -> int:
+        return self._columns_read(pixels) * len(self.bands) * self.column_bytes
+
+    def _stage(self, row: Sequence[Value]) -> None:
+        """Interleave each column once, onto the stack, and compute from there."""
+        most = max(
+            x for x in range(1, _STAGED_PIXELS + 1) if self._staged_bytes(x) <= _STAGED_BYTES
+        )
+        count = -(-self.length // most)
+        size, step = -(-self.length // count), len(self.bands) * self.column_bytes
+        staged = self.stack(I8, self._staged_bytes(size))
+
+        def staged_bands(sums: Sequence[Sequence[Variable]], columns: Value) -> None:
+            def add(pointer: Value, band: Band, weights: Value) -> None:
+                def read(column: int, vector: int) -> Pieces:
+                    return self.dot.load(pointer + column * step, vector, again=True)
+
+                self._multiply(sums, band, read, weights)
+
+            self._each_band(columns, self.column_bytes, add)
+
+        with self.loop(count) as index:
+            source, *places = self._moved(row, self.layer.pixel_step, index, size, self.length)
+            for number, band in enumerate(self.bands):
+                cursors = (
+                    (source + number * self._band_step, self.layer.source.buffer.pitch),
+                    (staged + number * self.column_bytes, step),
+                )
+                with self.walk(self._columns_read(size) - band.reach, *cursors) as (column, slot):
+                    pieces = (piece for vector in self._column(column, band, 0) for piece in vector)
+                    for place, piece in enumerate(pieces):
+                        self.store(piece, slot + place * self.target.vector_bytes)
+            self._tiles([staged, *places], size, self.stride * step, staged_bands)
+
+    def _moved(
+        self, row: Sequence[Value], source_step: int, index: Value, size: int, length: int
+    ) -> list[Value]:
+        """The pointers for a run of `size` pixels. The last run steps back to overlap."""
+        first = self.minimum(index * size, length - size)
+        steps = [source_step, *self.layer.pixel_steps[1:]]
+        return [pointer + first * step for pointer, step in zip(row, steps, strict=True)]
+
+    def _tiles(
+        self,
+        row: Sequence[Value],
+        length: int,
+        source_step: int,
+        add_bands: Callable[[Sequence[Sequence[Variable]], Value], None],
+    ) -> None:
+        """Several pixels at a time: as many as fit the registers and load the fewest columns."""
+        most = min(length, max(self.target.registers * 5 // 8 // len(self.slots), 1), _MOST_PIXELS)
+        size = min(
+            range(1, most + 1),
+            key=lambda size: -(-length // size) * (size * self.taps * 2 + self._columns_read(size)),
+        )
+        with self.loop(-(-length // size)) as index:
+            source, *places = self._moved(row, source_step, index, size, length)
             sums = [self._start() for _ in range(size)]
-            band_step = self.layer.word * self.layer.tap_row_step
-            looped = 0
-            if self.bands * self.taps > _UNROLLED_WORDS:
-                looped = self.layer.weight.shape[2] // self.layer.word
-            if looped:
-                with self.walk(looped, (source, band_step), (self.record, band_bytes)) as (
-                    rows,
-                    weights,
-                ):
-                    self._band(sums, rows, 0, weights)
-            for band in range(looped, self.bands):
-                self._band(sums, source + band * band_step, band, self.record + band * band_bytes)
+            add_bands(sums, source)
             with self.holding_constants():
                 for pixel in range(size):
                     self._finish(sums[pixel], places, pixel)
 
-    def _tile_pixels(self) -> int:
-        """The size that fits the registers and loads the fewest columns for a whole row."""
-        most = min(self.length, max(self.target.registers * 5 // 8 // len(self.slots), 1), 14)
+    @property
+    def _band_step(self) -> int:
+        return self.layer.word * self.layer.tap_row_step
 
-        def cost(size: int) -> int:
-            return -(-self.length // size) * (size * (self.taps + self.stride) + self.taps)
+    def _direct_bands(self, sums: Sequence[Sequence[Variable]], source: Value) -> None:
+        def add(rows: Value, band: Band, weights: Value) -> None:
+            if self.layer.node.is_integer:
+                column = cache(partial(self._column, rows, band))
+                self._multiply(sums, band, lambda x, vector: column(x)[vector], weights)
+            else:
+                pitch = self.layer.source.buffer.pitch
+                self._multiply(
+                    sums, band, lambda x, vector: self.dot.load(rows + x * pitch, vector), weights
+                )
 
-        return min(range(1, most + 1), key=cost)
+        self._each_band(source, self._band_step, add)
 
-    def _band(
-        self, sums: Sequence[Sequence[Variable]], source: Value, band: int, weights: Value
+    def _each_band(
+        self, source: Value, step: int, emit: Callable[[Value, Band, Value], None]
     ) -> None:
-        columns: dict[int, Column] = {}
-        for pixel, totals in enumerate(sums):
-            wanted = [pixel * self.stride + tap * self.dilation for tap in range(self.taps)]
-            for column in wanted:
-                if column not in columns:
-                    columns[column] = self._column(source, band, column)
-            self._multiply(totals, [columns[column] for column in wanted], weights)
+        """Call emit(source, band, weights), in a loop where there are many whole bands."""
+        weight_bytes, looped = self.taps * self.column_bytes, 0
+        if len(self.bands) * self.taps > _UNROLLED_WORDS:
+            looped = self.layer.weight.shape[2] // self.layer.word
+        if looped:
+            with self.walk(looped, (source, step), (self.record, weight_bytes)) as (rows, weights):
+                emit(rows, self.bands[0], weights)
+        for band in range(looped, len(self.bands)):
+            emit(source + band * step, self.bands[band], self.record + band * weight_bytes)
 
-    def _column(self, source: Value, band: int, column: int) -> Column:
-        layer, target = self.layer, self.target
+    def _column(self, source: Value, band: Band, column: int) -> Column:
+        layer = self.layer
         source = source + column * layer.source.buffer.pitch
         if not layer.node.is_integer:
-            starts = range(0, 4 * self.span, target.vector_bytes)
-            return [(self.load(I32.times(target.lanes), source + start),) for start in starts]
+            return [self.dot.load(source, vector) for vector in range(len(self.slots))]
         rows = []
-        for row in range(min(layer.word, layer.weight.shape[2] - band * layer.word)):
-            offsets = (
-                row * layer.tap_row_step + start * layer.pixel_step for start in self.stretches
-            )
+        for row, across in band.word:
+            place = row * layer.tap_row_step + across * layer.source.buffer.pitch
+            offsets = (place + start * layer.pixel_step for start in self.stretches)
             rows.append(
                 join([self.load(I8.times(self.span), source + offset) for offset in offsets])
             )
-        return [self.dot.prepare(words) for words in target.interleave(rows)]
+        return [self.dot.prepare(words) for words in self.target.interleave(rows)]
 
     def _start(self) -> list[Variable]:
         return [
@@ -171,20 +230,29 @@ class _DepthwiseKernel(Kernel):
             for slots in self.slots
         ]
 
-    def _multiply(self, sums: Sequence[Variable], columns: Sequence[Column], packed: Value) -> None:
-        for vector, total in enumerate(sums):
-            for first in range(0, self.taps, self.dot.chain):
-                taps = range(first, min(first + self.dot.chain, self.taps))
-                indices = [tap * len(sums) + vector for tap in taps]
-                weights = [
-                    self.held[index] if self.held else self.dot.load(packed, index, again=True)
-                    for index in indices
-                ]
-                total.set(
-                    self.dot.accumulate(
-                        total.get(), [columns[tap][vector] for tap in taps], weights
-                    )
-                )
+    def _multiply(
+        self,
+        sums: Sequence[Sequence[Variable]],
+        band: Band,
+        read: Callable[[int, int], Pieces],
+        packed: Value,
+        held: Sequence[Pieces] = (),
+    ) -> None:
+        """Add one band to some pixels' sums. read(column, vector) gives prepared input words."""
+        dot, vectors, read = self.dot, len(self.slots), cache(read)
+
+        def weights(index: int) -> Pieces:
+            return held[index] if held else dot.load(packed, index, again=True)
+
+        if dot.chain == 1 or self.target.registers > 16:
+            weights = cache(weights)
+        for vector in range(vectors):
+            for pixel, totals in enumerate(sums):
+                for first in range(0, len(band.columns), dot.chain):
+                    taps = range(first, min(first + dot.chain, len(band.columns)))
+                    words = [read(pixel * self.stride + band.columns[tap], vector) for tap in taps]
+                    factors = [weights(tap * vectors + vector) for tap in taps]
+                    totals[vector].set(dot.accumulate(totals[vector].get(), words, factors))
 
     def _finish(self, sums: Sequence[Variable], pointers: Sequence[Value], pixel: int) -> None:
         steps = self.layer.pixel_steps[1:]
