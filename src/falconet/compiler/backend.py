@@ -9,6 +9,10 @@ import llvmlite.binding as llvm
 from falconet.compiler.code import Code
 from falconet.compiler.targets import Target
 
+# Without the widths LLVM splits 512-bit vectors in two. Without "stackrealign" a spilled vector may
+# straddle two pages, and in one process out of some dozens a kernel runs at half its speed.
+_ATTRIBUTES = """attributes #0 = {
+    nounwind "stackrealign" "min-legal-vector-width"="512" "prefer-vector-width"="512" }"""
 _library_numbers = itertools.count()
 
 
@@ -37,11 +41,7 @@ def _module(
 ) -> llvm.ModuleRef:
     declarations = sorted({line for code in functions.values() for line in code.declarations})
     definitions = [code.definition(name, name in exported) for name, code in functions.items()]
-    # Without these widths LLVM splits 512-bit vectors in two.
-    attributes = (
-        'attributes #0 = { nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" }'
-    )
-    module = llvm.parse_assembly("\n".join([*declarations, *definitions, attributes]))
+    module = llvm.parse_assembly("\n".join([*declarations, *definitions, _ATTRIBUTES]))
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
     # Kernels are written as they should run. All that is left is to put variables in registers.

@@ -11,6 +11,7 @@ from falconet.graph.ops import NO_PADDING, Padding, Shape
 
 # Buffers start on a cache line. Kernels may read, but not write, this far past a buffer's end.
 ALIGNMENT = 64
+_CROWDED_PITCH = 512
 
 
 def round_up(size: int, multiple: int = ALIGNMENT) -> int:
@@ -95,6 +96,8 @@ class View:
     def new(shape: Shape, quantization: Quantization | None = None) -> "View":
         height, width, channels = pixel_grid(shape)
         pitch = round_up(channels * element_type(quantization).itemsize, 4)
+        # Pixels a power of two apart would crowd into a few sets of the cache.
+        pitch += ALIGNMENT * (pitch % _CROWDED_PITCH == 0)
         return View(Buffer(height, width, pitch), shape, quantization)
 
     @staticmethod

@@ -99,14 +99,11 @@ class _DepthwiseKernel(Kernel):
             columns += [
                 self._column(source, self.bands[0], column) for column in range(shared, self.taps)
             ]
-            sums = self._start()
-            self._multiply(
-                [sums],
-                self.bands[0],
-                lambda column, vector: columns[column][vector],
-                self.record,
-                held,
-            )
+            sums = []
+            for vector, slots in enumerate(self.slots):
+                weights = partial(self._weights, self.record, held, vector)
+                words = [column[vector] for column in columns]
+                sums.append(self._add_words(self._start(slots), words, weights))
             self._finish(sums, places, 0)
             moved = (
                 piece for column in columns[self.stride :] for vector in column for piece in vector
@@ -174,11 +171,11 @@ class _DepthwiseKernel(Kernel):
         )
         with self.loop(-(-length // size)) as index:
             source, *places = self._moved(row, source_step, index, size, length)
-            sums = [self._start() for _ in range(size)]
+            sums = [[self.variable(self._start(x)) for x in self.slots] for _ in range(size)]
             add_bands(sums, source)
             with self.holding_constants():
                 for pixel in range(size):
-                    self._finish(sums[pixel], places, pixel)
+                    self._finish([total.get() for total in sums[pixel]], places, pixel)
 
     @property
     def _band_step(self) -> int:
@@ -224,11 +221,22 @@ class _DepthwiseKernel(Kernel):
             )
         return [self.dot.prepare(words) for words in self.target.interleave(rows)]
 
-    def _start(self) -> list[Variable]:
-        return [
-            self.variable(self.layer.epilogue.start(self, slots % self.span))
-            for slots in self.slots
-        ]
+    def _start(self, slots: Array) -> Value:
+        return self.layer.epilogue.start(self, slots % self.span)
+
+    def _weights(self, packed: Value, held: Sequence[Pieces], vector: int, tap: int) -> Pieces:
+        index = tap * len(self.slots) + vector
+        return held[index] if held else self.dot.load(packed, index, again=True)
+
+    def _add_words(
+        self, total: Value, words: Sequence[Pieces], weights: Callable[[int], Pieces]
+    ) -> Value:
+        for first in range(0, len(words), self.dot.chain):
+            chain = words[first : first + self.dot.chain]
+            total = self.dot.accumulate(
+                total, chain, [weights(first + tap) for tap in range(len(chain))]
+            )
+        return total
 
     def _multiply(
         self,
@@ -236,25 +244,17 @@ class _DepthwiseKernel(Kernel):
         band: Band,
         read: Callable[[int, int], Pieces],
         packed: Value,
-        held: Sequence[Pieces] = (),
     ) -> None:
         """Add one band to some pixels' sums. read(column, vector) gives prepared input words."""
-        dot, vectors, read = self.dot, len(self.slots), cache(read)
-
-        def weights(index: int) -> Pieces:
-            return held[index] if held else dot.load(packed, index, again=True)
-
-        if dot.chain == 1 or self.target.registers > 16:
-            weights = cache(weights)
-        for vector in range(vectors):
+        read, has_room = cache(read), self.dot.chain == 1 or self.target.registers > 16
+        for vector in range(len(self.slots)):
+            weights = partial(self._weights, packed, (), vector)
+            shared = cache(weights) if has_room else weights
             for pixel, totals in enumerate(sums):
-                for first in range(0, len(band.columns), dot.chain):
-                    taps = range(first, min(first + dot.chain, len(band.columns)))
-                    words = [read(pixel * self.stride + band.columns[tap], vector) for tap in taps]
-                    factors = [weights(tap * vectors + vector) for tap in taps]
-                    totals[vector].set(dot.accumulate(totals[vector].get(), words, factors))
+                words = [read(pixel * self.stride + column, vector) for column in band.columns]
+                totals[vector].set(self._add_words(totals[vector].get(), words, shared))
 
-    def _finish(self, sums: Sequence[Variable], pointers: Sequence[Value], pixel: int) -> None:
+    def _finish(self, sums: Sequence[Value], pointers: Sequence[Value], pixel: int) -> None:
         steps = self.layer.pixel_steps[1:]
         places = [
             [
@@ -263,5 +263,5 @@ class _DepthwiseKernel(Kernel):
             ]
             for start in self.stretches
         ]
-        batch = Batch([total.get() for total in sums], list(self.slots), places, self.channels)
+        batch = Batch(sums, list(self.slots), places, self.channels)
         self.layer.epilogue.finish(self, batch)
