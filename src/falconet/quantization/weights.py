@@ -13,6 +13,7 @@ MAX_WEIGHT = 127
 USUAL_CHAIN = 4
 # Rows are rounded in blocks of about this many weights, so that a huge layer needs little memory.
 _BLOCK = 2**17
+_LEAST_ROWS = 16  # A cache line of a matrix that is held by columns.
 _LEAST_UNIT = 1e-29
 # The integer hard-swish counts its input in one to two times this, or coarser. Channels with scales
 # below the second figure would feel the difference.
@@ -117,9 +118,9 @@ def round_layer(
     bias = node.weights.get("bias", np.zeros(count)).astype(np.float64)
     steps, centres = per_weight(node, steps), per_weight(node, mean / steps)
     rounded, units = np.empty(weight.shape, np.int8), np.empty(count, np.float32)
-    height = max(1, _BLOCK // weight[0].size)
+    height = max(_LEAST_ROWS, _BLOCK // weight[0].size)
     for rows in (slice(start, start + height) for start in range(0, count, height)):
-        folded = weight[rows] * steps[rows]
+        folded = np.multiply(weight[rows], steps[rows], order="C")
         unit = np.maximum(least_unit(node, folded, chain), floor[rows])
         unit = usable_units(node, unit[:, None], rows)[:, 0]
         nudges: Array | int = 0
