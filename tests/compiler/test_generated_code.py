@@ -85,7 +85,8 @@ def test_buffers_of_one_stage_never_overlap_and_fusion_keeps_the_workspace_small
 
     monkeypatch.setattr(pipeline, "place_buffers", checked)
     graph = int8(zoo.build("mobilenet_v2", seed=0))
-    _, program = pipeline.generate(graph, Options(TARGETS["avx2"], threads=2))
+    pipeline.generate(graph, Options(TARGETS["avx2"], threads=3))
+    _, program = pipeline.generate(graph, Options(TARGETS["avx2"]))
     # The widest tensor alone, 96 channels at 112x112, is 1.2 MB.
     assert program.manifest.workspace_bytes < 1_000_000
 

@@ -208,7 +208,7 @@ def test_kernels_equal_the_reference(layers, target, precision, seed, monkeypatc
 @pytest.mark.parametrize("precision", ["float32", "int8"])
 def test_layers_fused_by_rows_equal_the_reference(target, precision, seed, monkeypatch):
     graph, draw = drawn_graph(chain_of_blocks, target, precision, seed, heights=(9, 30))
-    for name, value in (("LARGE_TENSOR", 0), ("LEAST_TASK", 1), ("MOST_OVERLAP", 9)):
+    for name, value in (("LARGE_TENSOR", 0), ("LEAST_TASK", 1), ("HANDOVER_CYCLES", 1000)):
         monkeypatch.setattr(fusion, name, value)
     monkeypatch.setattr(fusion, "BAND_BYTES", draw(1, 10_000, 50_000))
     check(graph, target, threads=draw(1, 2, 5))
@@ -229,6 +229,7 @@ def test_winograd_equals_the_reference(target, size, monkeypatch):
     monkeypatch.setattr(fusion, "LARGE_TENSOR", draw(0, 0, 10**9))
     monkeypatch.setattr(fusion, "BAND_BYTES", 1)
     monkeypatch.setattr(fusion, "HEAVY_WEIGHTS", 10**6)
+    monkeypatch.setattr(fusion, "HANDOVER_CYCLES", draw(-1000, 1000, 1000))
     check(graph, target, threads=draw(1, 2, 3))
 
 

@@ -42,6 +42,8 @@ class Buffer:
     blank: Array | None = field(default=None, repr=False)
     contents: Array | None = field(default=None, repr=False)
     points_to: str | None = None
+    # The number of the one task that uses this buffer, among several that run at once.
+    thread: int | None = None
 
     @staticmethod
     def flat(size: int, region: Region = Region.WORKSPACE) -> "Buffer":

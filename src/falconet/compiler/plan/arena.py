@@ -1,5 +1,6 @@
 """One workspace for all activations, where buffers that are never needed at once share memory."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from falconet.compiler.memory import ALIGNMENT, Buffer, Region, round_up
@@ -18,27 +19,34 @@ def place_buffers(
         for call in (call for task in tasks for call in task):
             for buffer, _ in (call.destination, *call.sources):
                 if buffer.region is Region.WORKSPACE:
-                    lives[buffer] = range(
-                        lives[buffer].start if buffer in lives else index, index + 1
-                    )
+                    lives[buffer] = range(lives.get(buffer, range(index, 0)).start, index + 1)
     lives |= {buffer: range(count) for buffer, count in extended.items()}
     for buffer in kept:
-        lives[buffer] = range(lives[buffer].start if buffer in lives else 0, len(stages))
+        lives[buffer] = range(lives.get(buffer, range(0)).start, len(stages))
 
+    # Each thread's own buffers keep to one area, so that its cache lines stay on its core.
+    areas: dict[int | None, dict[Buffer, range]] = defaultdict(dict)
+    for buffer, life in lives.items():
+        areas[buffer.thread][buffer] = life
     offsets: dict[Buffer, int] = {}
-    # The buffers already placed that are alive in each stage.
-    alive: list[list[Buffer]] = [[] for _ in stages]
+    size = 0
+    for area in areas.values():
+        offsets |= _first_fit(area, size)
+        size = round_up(max(offsets[buffer] + buffer.size for buffer in area))
+    return offsets, size + 4 * ALIGNMENT
+
+
+def _first_fit(lives: Mapping[Buffer, range], start: int) -> dict[Buffer, int]:
+    """Largest first, each buffer takes the lowest place that is free for its whole life."""
+    offsets: dict[Buffer, int] = {}
+    alive: dict[int, list[Buffer]] = defaultdict(list)
     for buffer in sorted(lives, key=lambda buffer: -buffer.size):
-        offset = 0
-        for other in sorted(
-            {other for stage in lives[buffer] for other in alive[stage]}, key=offsets.__getitem__
-        ):
+        offset, others = start, {other for stage in lives[buffer] for other in alive[stage]}
+        for other in sorted(others, key=offsets.__getitem__):
             if offset + buffer.size <= offsets[other]:
                 break
             offset = max(offset, round_up(offsets[other] + other.size))
         offsets[buffer] = offset
         for stage in lives[buffer]:
             alive[stage].append(buffer)
-    return offsets, round_up(
-        max(offset + buffer.size for buffer, offset in offsets.items())
-    ) + 4 * ALIGNMENT
+    return offsets

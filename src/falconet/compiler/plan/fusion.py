@@ -17,8 +17,8 @@ LARGE_TENSOR = 256 * 1024
 MOST_WEIGHT_BYTES = 96 * 1024
 # Or, in a layer that continues the one before, this many times the tensor between them.
 HEAVY_WEIGHTS = 3
-# Threads each compute the rows that their bands share. This much extra work is worth the saving.
-MOST_OVERLAP = 1.06
+# Rough cycles lost on each byte of a tensor that threads pass to each other.
+HANDOVER_CYCLES = 0.25
 # Rough cycles below which a task costs more to hand over than it saves.
 LEAST_TASK = 4000
 
@@ -78,7 +78,9 @@ class Stage:
     @cached_property
     def _band_rows(self) -> int:
         last = self.layers[-1]
-        if last.window is None or (self.weight_bytes > MOST_WEIGHT_BYTES and len(self.layers) == 1):
+        is_heavy = self.weight_bytes > MOST_WEIGHT_BYTES
+        continues = any(layer.continues for layer in self.layers[1:])
+        if last.window is None or (is_heavy and not continues):
             return last.rows
         touched = sum(layer.output.size for layer in self.layers) + self.layers[0].reads[0].size
         # Each band reads all the weights, so it should have at least as many bytes of its own.
@@ -102,8 +104,11 @@ class Stage:
                 needed = layer.window.rows(step.computed)
             yield from reversed(steps)
 
-    def slowest_task(self) -> float:
-        """The work of the longest task, overlap included."""
+    @cached_property
+    def cycles(self) -> float:
+        """The longest task's work. Rows that two shares both need are computed twice."""
+        if len(self.layers) == 1:
+            return self.work / self.most_tasks
         tasks = (self._steps(share, 1) for share in self.shares)
         return max(
             sum(len(x.computed) * x.layer.work / x.layer.rows for x in task) for task in tasks
@@ -117,21 +122,32 @@ def fuse(layers: Sequence[Layer], threads: int, kept: Sequence[Buffer]) -> list[
     stages: list[Stage] = []
     for layer in layers:
         alone = Stage((layer,), threads)
-        if stages and layer.window is not None:
-            before, link = stages[-1], layer.window.source
-            joined = Stage((*before.layers, layer), threads)
-            if (
-                link is before.layers[-1].output
-                and before.layers[-1].window is not None
-                and before.layers[-1].rows == link.height
-                and uses[link] == 2
-                and link.size > LARGE_TENSOR
-                and joined.weight_bytes
-                <= (link.size * HEAVY_WEIGHTS if layer.continues else MOST_WEIGHT_BYTES)
-                and joined.slowest_task()
-                <= MOST_OVERLAP * (before.slowest_task() + alone.slowest_task())
-            ):
+        if stages and _can_follow(stages[-1].layers[-1], layer, uses):
+            joined = Stage((*stages[-1].layers, layer), threads)
+            if _is_better(joined, stages[-1], alone):
                 stages[-1] = joined
                 continue
         stages.append(alone)
     return stages
+
+
+def _can_follow(first: Layer, second: Layer, uses: Counter[Buffer]) -> bool:
+    """Whether `first` makes rows of a tensor that only `second` reads, a window at a time."""
+    return (
+        first.window is not None
+        and second.window is not None
+        and second.window.source is first.output
+        and first.rows == first.output.height
+        and uses[first.output] == 2
+    )
+
+
+def _is_better(joined: Stage, before: Stage, alone: Stage) -> bool:
+    link, (layer,) = before.layers[-1].output.size, alone.layers
+    if len(joined.shares) > 1:
+        streams = layer.continues and joined.weight_bytes > link * HEAVY_WEIGHTS
+        return (
+            not streams and joined.cycles <= before.cycles + alone.cycles + HANDOVER_CYCLES * link
+        )
+    most_weights = link * HEAVY_WEIGHTS if layer.continues else MOST_WEIGHT_BYTES
+    return link > LARGE_TENSOR and joined.weight_bytes <= most_weights and joined.most_tasks == 1

@@ -95,10 +95,17 @@ class Scheduler:
             for layer in stage.layers
             if (counts := [len(step.computed) for step in steps if step.layer is layer])
         }
-        return [list(self._task(stage, task, parts)) for task in stage.tasks]
+        threads = range(len(stage.tasks)) if len(stage.tasks) > 1 else [None]
+        return [
+            list(self._task(stage, *task, parts)) for task in zip(stage.tasks, threads, strict=True)
+        ]
 
     def _task(
-        self, stage: Stage, steps: Sequence[Step], parts: dict[Layer, Sequence[Part]]
+        self,
+        stage: Stage,
+        steps: Sequence[Step],
+        thread: int | None,
+        parts: dict[Layer, Sequence[Part]],
     ) -> Iterator[Call]:
         strips: dict[Buffer, _Strip] = {}
         for step in steps:
@@ -107,7 +114,7 @@ class Scheduler:
                 if buffer not in strips:
                     height = max(len(other.needed) for other in steps if other.layer is layer)
                     strips[buffer] = _Strip(
-                        Buffer.flat(height * buffer.row_bytes), step.needed.start
+                        Buffer(height, 1, buffer.row_bytes, thread=thread), step.needed.start
                     )
                     yield from self._fill_sides(
                         layer, range(step.needed.start, step.needed.start + height), strips
