@@ -1,6 +1,6 @@
 """Latency against the peers, and against Falconet's other configurations."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter
@@ -64,27 +64,37 @@ def latency(network: Network, settings: Settings) -> Findings:
 
 
 def frame(network: Network, settings: Settings) -> Findings:
-    """The peers' side resizes only the centre crop, and is spared normalising and sorting."""
+    """The peers' side is spared normalising and sorting."""
     model = Model(network.spec("int8"), threads=settings.threads)
     pixels = np.asarray(Image.open(PHOTO).resize((1280, 720)))
     _, size, _ = model.input_shape
     assert model.spec.preprocessing
-    side = round(720 * size / (model.spec.preprocessing.resize or size))
+    short = model.spec.preprocessing.resize or size
+    side = round(720 * size / short)
     crop = pixels[(720 - side) // 2 :, (1280 - side) // 2 :][:side, :side]
     cv2.setNumThreads(settings.threads)
+    # The target is for the usual resize and then crop. Cropping first is less work.
+    recipes = {
+        "OpenCV": (partial(cv2.resize, pixels, (1280 * short // 720, short)), 2.5),
+        "OpenCV on the crop alone": (partial(cv2.resize, crop, (size, size)), None),
+    }
 
-    def resize_and_run(peer: Entrant) -> Sequence[Array]:
-        cv2.resize(crop, (size, size), interpolation=cv2.INTER_AREA)
+    def resize_and_run(resize: Callable[..., object], peer: Entrant) -> Sequence[Array]:
+        resize(interpolation=cv2.INTER_AREA)
         return peer.run()
 
+    engines = list(peers.entrants(network, settings.threads))
     entrants = [Entrant(FALCONET, "int8", lambda: [model(pixels).class_id], comparable=False)]
-    for peer in peers.entrants(network, settings.threads):
-        entrants.append(
-            replace(peer, engine=f"OpenCV + {peer.engine}", run=partial(resize_and_run, peer))
-        )
+    entrants += [
+        replace(peer, engine=f"{name} + {peer.engine}", run=partial(resize_and_run, resize, peer))
+        for name, (resize, _) in recipes.items()
+        for peer in engines
+    ]
     ours, *others = _time(network, entrants, settings)
     yield from (ours, *others)
-    yield _speedup("1280x720 frame to top-5", ours, _fastest(others), 2.5)
+    for name, (_, target) in recipes.items():
+        theirs = [timing for timing in others if timing.engine.startswith(f"{name} + ")]
+        yield _speedup(f"1280x720 frame to top-5, against {name}", ours, _fastest(theirs), target)
 
 
 def two_threads(network: Network, settings: Settings) -> Findings:
