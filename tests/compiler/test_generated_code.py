@@ -2,6 +2,7 @@
 
 import re
 from itertools import combinations
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -96,3 +97,15 @@ def test_a_target_that_this_cpu_cannot_run_is_refused():
     foreign = next(name for name, target in TARGETS.items() if target not in host_targets())
     with pytest.raises(FalconetError, match=f"cannot run the target '{foreign}'; choose from"):
         choose_target(foreign)
+
+
+def test_the_fastest_target_that_the_cpu_lists_is_chosen():
+    flags = set(cpuinfo.read_text().split()) if (cpuinfo := Path("/proc/cpuinfo")).exists() else {}
+    best = {
+        "avx512_vnni": "avx512-vnni",
+        "avx_vnni": "avx2-vnni",
+        "avx2": "avx2",
+        "asimddp": "neon-dot",
+    }
+    expected = next((name for flag, name in best.items() if flag in flags), host_targets()[0].name)
+    assert choose_target().name == expected

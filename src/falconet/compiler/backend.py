@@ -24,12 +24,8 @@ def _initialize() -> None:
 
 def _target_machine(target: Target) -> llvm.TargetMachine:
     _initialize()
-    host = llvm.get_process_triple()
-    triple = (
-        host
-        if host.replace("arm64", "aarch64").startswith(target.architecture)
-        else f"{target.architecture}-linux-gnu"
-    )
+    foreign = f"{target.architecture}-linux-gnu"
+    triple = llvm.get_process_triple() if target.is_host_architecture else foreign
     features = ",".join(f"+{feature}" for feature in target.features)
     return llvm.Target.from_triple(triple).create_target_machine(
         target.cpu, features, opt=2, reloc="pic", codemodel="small"

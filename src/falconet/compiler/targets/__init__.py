@@ -18,13 +18,7 @@ TARGETS: dict[str, Target] = {target.name: target for target in (*X86_TARGETS, *
 @cache
 def host_targets() -> tuple[Target, ...]:
     """The targets that this CPU runs, fastest first."""
-    architecture = llvm.get_process_triple().split("-")[0].replace("arm64", "aarch64")
-    features = llvm.get_host_cpu_features()
-    return tuple(
-        target
-        for target in TARGETS.values()
-        if target.architecture == architecture and all(map(features.get, target.features))
-    )
+    return tuple(x for x in TARGETS.values() if x.is_host_architecture and x.host_has_features())
 
 
 def choose_target(name: str | None = None) -> Target:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import reduce
 from operator import add
 
+from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found, unused-ignore]
+
 from falconet.compiler.code import I8, I16, I32, VOID, Code, Type, Value, join
 from falconet.compiler.targets.base import Dot, Pieces, Target
 from falconet.graph.graph import Array
@@ -24,6 +26,10 @@ class Neon(Target):
     architecture = "aarch64"
     vector_constraint = "w"
     byte_offset = 128
+
+    def host_has_features(self) -> bool:
+        # LLVM does not report the dot product on Linux. NumPy asks the system, there and on macOS.
+        return not self.features or bool(__cpu_features__["ASIMDDP"])
 
     def byte_dot(self, runs: Array) -> Dot:
         if "dotprod" in self.features:

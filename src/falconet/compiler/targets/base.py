@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import ClassVar
 
+import llvmlite.binding as llvm
 import numpy as np
 
 from falconet.compiler.code import F32, I8, I16, I32, Code, Value, join
@@ -83,6 +84,14 @@ class Target(ABC):
     @property
     def lanes(self) -> int:
         return self.vector_bytes // 4
+
+    @property
+    def is_host_architecture(self) -> bool:
+        triple: str = llvm.get_process_triple()
+        return triple.replace("arm64", "aarch64").startswith(self.architecture)
+
+    def host_has_features(self) -> bool:
+        return all(map(llvm.get_host_cpu_features().get, self.features))
 
     @property
     def multiplies_from_memory(self) -> bool:
