@@ -11,14 +11,18 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from falconet.api.bench import Benchmark, bench
+    from falconet.api.check import check
     from falconet.api.convert import Conversion, convert
-    from falconet.api.evaluate import Evaluation, evaluate
+    from falconet.api.evaluate import evaluate
     from falconet.api.inspect import inspect
     from falconet.api.load import load
     from falconet.api.models import ZooEntry, models
     from falconet.api.predict import predict
     from falconet.api.quantize import QuantizeReport, quantize
+    from falconet.api.train import Training, train
+    from falconet.data.survey import DataCheck
     from falconet.errors import FalconetError, GraphError, InputError, MissingExtraError
+    from falconet.evaluation.records import Evaluation
     from falconet.graph import (
         HARD_SIGMOID,
         HARD_SWISH,
@@ -44,14 +48,18 @@ if TYPE_CHECKING:
 
 _EXPORTS = {
     "api.bench": ("Benchmark", "bench"),
+    "api.check": ("check",),
     "api.convert": ("Conversion", "convert"),
-    "api.evaluate": ("Evaluation", "evaluate"),
+    "api.evaluate": ("evaluate",),
     "api.inspect": ("inspect",),
     "api.load": ("load",),
     "api.models": ("ZooEntry", "models"),
     "api.predict": ("predict",),
     "api.quantize": ("QuantizeReport", "quantize"),
+    "api.train": ("Training", "train"),
+    "data.survey": ("DataCheck",),
     "errors": ("FalconetError", "GraphError", "InputError", "MissingExtraError"),
+    "evaluation.records": ("Evaluation",),
     "graph": ("Activation", "Builder", "Graph", "ModelSpec", "Preprocessing", "Tensor"),
     "graph.activations": ("HARD_SIGMOID", "HARD_SWISH", "RELU", "RELU6", "SIGMOID", "SILU"),
     "quantization.guard": ("AccuracyError",),
@@ -77,6 +85,7 @@ __all__ = [
     "Classification",
     "Comparison",
     "Conversion",
+    "DataCheck",
     "Evaluation",
     "FalconetError",
     "Graph",
@@ -90,8 +99,10 @@ __all__ = [
     "Preprocessing",
     "QuantizeReport",
     "Tensor",
+    "Training",
     "ZooEntry",
     "bench",
+    "check",
     "convert",
     "draw",
     "evaluate",
@@ -100,6 +111,7 @@ __all__ = [
     "models",
     "predict",
     "quantize",
+    "train",
 ]
 
 

@@ -45,9 +45,9 @@ def test_evaluate_counts_top1_and_top5_by_name(tmp_path):
     for name, colour in photos.items():
         write(tmp_path / f"val/{name}.png", colour)
     write(tmp_path / "test/blue/6.png", "blue")
-    assert falconet.evaluate(spec, tmp_path) == falconet.Evaluation(
-        "colours", "float32", "val", images=5, top1=0.6, top5=0.8
-    )
+    result = falconet.evaluate(spec, tmp_path)
+    assert (result.model, result.precision, result.split) == ("colours", "float32", "val")
+    assert (result.images, result.top1, result.top5, result.map) == (5, 0.6, 0.8, None)
     assert falconet.evaluate(spec, tmp_path, split="test").top1 == 1
 
 

@@ -102,12 +102,29 @@ def test_eval(falconet):
     assert "  top-1  75.0%" in falconet("eval", "m.falconet", "photos")[1]
 
 
+def test_eval_reports_on_a_csv_and_check_counts_it(falconet):
+    Path("l.csv").write_text("file;labels\nphotos/red/1.jpg;red|blue\nphotos/blue/1.jpg;blue\n")
+    status, out, _ = falconet("eval", "m.falconet", "l.csv", "--report", "r.html")
+    assert (status, out[1], out[-1]) == (0, "  mAP   100.0%", "Wrote r.html")
+    assert json.loads(falconet("eval", "m.falconet", "l.csv", "--json")[1][0])["map"] == 1
+    assert falconet("check", "l.csv")[1][0] == "l.csv: 2 photos, 2 labels, several to a photo"
+
+
+def test_check(falconet):
+    write(Path("photos/red/cut.jpg"), b"\xff\xd8\xff")
+    status, out, _ = falconet("check", "photos")
+    assert (status, out[0]) == (0, "photos: 3 photos, 3 classes")
+    assert out[-2:] == ["unreadable: 1", "  photos/red/cut.jpg: not an image, or a damaged one"]
+    record = json.loads(falconet("check", "photos", "--json")[1][0])
+    assert record["splits"][0]["classes"] == {"blue": 1, "green": 1, "red": 1}
+
+
 @pytest.mark.filterwarnings("default")
 def test_a_warning_is_one_line_on_stderr(falconet):
     write(Path("photos/loose.jpg"))
     status, out, err = falconet("eval", "m.falconet", "photos", "--json")
     assert (status, len(out), len(err)) == (0, 1, 1)
-    assert err[0].startswith("warning: photos outside any class folder")
+    assert err[0].startswith("warning: photos without a label")
 
 
 def test_bench(falconet):
@@ -162,6 +179,9 @@ def test_quantize_then_predict(falconet, guard):
         ("eval m.falconet photos/red", "has no labels"),
         ("eval m.falconet photos --split test", "no split named 'test'"),
         ("eval m.falconet .", "match no class"),
+        ("eval m.falconet photos --report m.falconet", "ends in .html"),
+        ("check gone", "gone: no such folder"),
+        ("check photos --threads 0", "threads"),
         ("quantize m.falconet photos", "Missing option '-o'"),
         ("quantize m.falconet gone -o q.falconet", "gone: no such"),
         ("bench m.falconet --seconds nan", "seconds must be"),
@@ -177,7 +197,7 @@ def test_a_mistake_is_one_line(falconet, command, message):
 def test_help_and_version(falconet):
     status, out, _ = falconet()
     assert status == 0
-    commands = {"predict", "eval", "quantize", "bench", "models", "inspect", "convert"}
+    commands = {"predict", "check", "eval", "quantize", "bench", "models", "inspect", "convert"}
     assert commands <= {line.split()[0] for line in out if line}
     assert falconet("--version")[1][0].startswith("falconet 0.")
 

@@ -63,7 +63,11 @@ def test_a_model_without_labels_is_taken_as_imagenet_with_a_warning(classes):
 @pytest.mark.parametrize(
     ("labels", "names", "message"),
     [
-        ("abc", ["a", "x", "y"], r"2 of 3 class folders \('x', 'y'\).*classes are 'a', 'b', 'c'"),
+        (
+            "abc",
+            ["a", "x", "y"],
+            r"2 of 3 classes in the data \('x', 'y'\).*classes are 'a', 'b', 'c'",
+        ),
         ("abc", ["0", "1", "2"], "match no class"),
         ("abc", ["n01440764"], "match no class"),
         ("", ["cat"], "no labels: add them with falconet convert --labels"),

@@ -1,33 +1,16 @@
 import re
 import sys
 from dataclasses import replace
-from html.parser import HTMLParser
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.pages import HOSTILE, Page
 
 import falconet
 from falconet.report import charts
 from falconet.report.page import write_page
-
-HOSTILE = '</title></svg><script>alert("x")</script>{{ 7*7 }}" onload="&amp;'
-
-
-class Page(HTMLParser):
-    def __init__(self, path):
-        super().__init__()
-        self.tags, self.attributes, self.texts = [], [], []
-        self.source = path.read_text(encoding="utf-8")
-        self.feed(self.source)
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.append(tag)
-        self.attributes += attributes
-
-    def handle_data(self, data):
-        self.texts.append(data.strip())
 
 
 def network(name="stem"):

@@ -2,28 +2,17 @@
 
 import os
 import warnings
-from dataclasses import dataclass
 from typing import Unpack
 
 from falconet.api.model_argument import LoadOptions, ModelLike, resolve
+from falconet.api.output_argument import report_path
 from falconet.data import read_split
+from falconet.data.training import HOW_TO_LABEL
 from falconet.errors import FalconetError
-from falconet.evaluation.accuracy import score
-from falconet.graph import Precision
+from falconet.evaluation.records import Evaluation
+from falconet.evaluation.scoring import evaluate_samples
 from falconet.runtime.model import check_can_answer
 from falconet.vision.streams import OnError, Progress
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    """`top1` and `top5` are fractions of `images`. `split` is None for an undivided folder."""
-
-    model: str
-    precision: Precision
-    split: str | None
-    images: int
-    top1: float
-    top5: float
 
 
 def evaluate(
@@ -31,34 +20,40 @@ def evaluate(
     data: str | os.PathLike[str],
     *,
     split: str | None = None,
+    report: str | os.PathLike[str] | None = None,
     on_error: OnError = None,
     progress: Progress = None,
     **options: Unpack[LoadOptions],
 ) -> Evaluation:
-    """Score a model on class folders, which are named by label or by WordNet id.
+    """Score a model on class folders or a CSV file, which name classes by label or WordNet id.
 
-    Without `split`, the validation split is used, else the test split, else all there is.
-    An unreadable photo raises its error, unless `on_error` takes it: then it is not counted.
-    The other options are those of `load`.
+    Without `split`, the validation split is used, else the test split, else all there is. Where
+    there is no validation split, "val" is the photos that `train` holds out. `report` is an HTML
+    file to write. An unreadable photo raises its error, unless `on_error` takes it: then it is not
+    counted. The other options are those of `load`.
     """
+    if report is not None:  # A wrong name or a missing extra must not wait for the work.
+        from falconet.report.evaluation_page import write_evaluation_page
+
+        page = report_path(report, [model])
     chosen = read_split(data, split)
-    loose = [sample.path for sample in chosen.samples if sample.label is None]
-    if len(loose) == len(chosen.samples):
-        raise FalconetError(
-            f"{loose[0].parent} has no labels: put each photo in a folder named after its class"
-        )
+    loose = [sample.path for sample in chosen.samples if not sample.is_labelled]
+    if not any(sample.labels for sample in chosen.samples):
+        where = f"the {chosen.name} split of {data}" if chosen.name else data
+        raise FalconetError(f"{where} has no labels: {HOW_TO_LABEL}")
     if loose:
         warnings.warn(
-            f"photos outside any class folder are not scored: {len(loose)}, such as {loose[0]}",
+            f"photos without a label are not scored: {len(loose)}, such as {loose[0]}",
             stacklevel=2,
         )
-    loaded = resolve(model, check_can_answer, **options)
-    accuracy = score(loaded, chosen.samples, on_error=on_error, progress=progress)
-    return Evaluation(
-        loaded.spec.name,
-        loaded.precision,
-        chosen.name,
-        accuracy.images,
-        accuracy.top1,
-        accuracy.top5,
+    result = evaluate_samples(
+        resolve(model, check_can_answer, **options),
+        chosen.samples,
+        split=chosen.name,
+        columns=chosen.columns,
+        on_error=on_error,
+        progress=progress,
     )
+    if report is not None:
+        write_evaluation_page(page, result.model, result, facts={"Data": os.fspath(data)})
+    return result

@@ -2,15 +2,14 @@
 
 import os
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import replace
 from itertools import product
-from pathlib import Path
 from typing import Any, get_args
 
 from falconet import zoo
 from falconet.api.load import ModelSource, load_spec
 from falconet.api.model_argument import ModelLike
+from falconet.api.output_argument import report_path
 from falconet.compiler.targets import choose_target
 from falconet.errors import FalconetError
 from falconet.graph import Precision
@@ -18,7 +17,6 @@ from falconet.report.counting import count
 from falconet.report.records import Comparison, Inspection
 from falconet.report.timing import with_times
 from falconet.runtime.model import Model
-from falconet.vision.sources import user_path
 from falconet.zoo.calibration import calibration_path
 from falconet.zoo.random_weights import with_random_weights
 
@@ -48,7 +46,7 @@ def inspect(
     if report is not None:
         from falconet.report.page import write_page
 
-        page = _page_path(report, sources)
+        page = report_path(report, sources)
     if target is not None:
         choose_target(target)
     sizes = [imgsz] if isinstance(imgsz, tuple) else _each(imgsz)
@@ -111,14 +109,3 @@ def _time(
         calibration = replace(calibration, chains=stored_calibration(spec.name).chains)
     graph = quantize_graph(graph, calibration, spec.preprocessing)
     return with_times(replace(counts, random_weights=True), graph, target)
-
-
-def _page_path(report: str | os.PathLike[str], models: Iterable[ModelSource]) -> Path:
-    path = user_path(report)
-    if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
-        raise FalconetError(f"the report must be a file whose name ends in .html, not {path}")
-    for model in models:
-        with suppress(OSError):
-            if isinstance(model, str | os.PathLike) and path.samefile(user_path(model)):
-                raise FalconetError(f"{path} is a model to inspect: give the report another name")
-    return path

@@ -1,10 +1,12 @@
-"""The OUT argument of the commands that write a model."""
+"""The arguments that say where a command writes its model or its report."""
 
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from falconet.errors import FalconetError
+from falconet.vision.sources import user_path
 
 
 def output_path(output: str | os.PathLike[str], *inputs: object) -> Path:
@@ -16,4 +18,16 @@ def output_path(output: str | os.PathLike[str], *inputs: object) -> Path:
         with suppress(OSError):
             if isinstance(source, str | os.PathLike) and path.samefile(os.path.expanduser(source)):  # noqa: PTH111
                 raise FalconetError(f"{path} is an input too: give -o another name")
+    return path
+
+
+def report_path(report: str | os.PathLike[str], models: Iterable[object]) -> Path:
+    """Where to write a page. Only an HTML file is ever replaced."""
+    path = user_path(report)
+    if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
+        raise FalconetError(f"the report must be a file whose name ends in .html, not {path}")
+    for model in models:
+        with suppress(OSError):
+            if isinstance(model, str | os.PathLike) and path.samefile(user_path(model)):
+                raise FalconetError(f"{path} is a model that is read: give the report another name")
     return path

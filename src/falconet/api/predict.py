@@ -18,7 +18,7 @@ from falconet.vision.streams import OnError, Progress, Source, expand
 def predict(
     model: ModelLike,
     *sources: Source,
-    top: int = 5,
+    top: int | None = None,
     conf: float = 0.0,
     bgr: bool = False,
     save: str | os.PathLike[str] | None = None,
@@ -29,10 +29,11 @@ def predict(
 ) -> list[Classification]:
     """One result for each picture in the sources: files, folders, globs, pictures or iterables.
 
-    A result holds those of the `top` classes whose confidence is at least `conf`. `save` is a
-    folder for copies with the answer drawn on. With `on_result`, results go there as they come, and
-    none is kept. An unreadable picture raises its error, unless `on_error` takes it.
-    The other options are those of `load`.
+    A result holds those of the `top` classes whose confidence is at least `conf`. By default
+    there are five, and a multi-label model adds any others that apply. `save` is a folder for
+    copies with the answer drawn on. With `on_result`, results go there as they come, and none is
+    kept. An unreadable picture raises its error, unless `on_error` takes it. The other options
+    are those of `load`.
     """
     if not 0 <= conf <= 1:
         raise FalconetError(f"conf is a probability from 0 to 1, not {conf}")

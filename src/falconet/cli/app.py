@@ -3,6 +3,7 @@
 import click
 
 from falconet.cli.bench import bench
+from falconet.cli.check import check
 from falconet.cli.convert import convert
 from falconet.cli.evaluate import evaluate
 from falconet.cli.inspect import inspect
@@ -10,10 +11,11 @@ from falconet.cli.models import models
 from falconet.cli.output import complain
 from falconet.cli.predict import predict
 from falconet.cli.quantize import quantize
+from falconet.cli.train import train
 
 
 @click.group(
-    commands=[predict, evaluate, quantize, bench, models, inspect, convert],
+    commands=[predict, check, train, evaluate, quantize, bench, models, inspect, convert],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="falconet", message="%(prog)s %(version)s")

@@ -10,6 +10,10 @@ import click
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 MODEL_HELP = "MODEL is a zoo name (see 'falconet models'), or a .falconet, .onnx or .tflite file."
+DATA_HELP = (
+    "DATA is a folder with a folder for each class, or with splits (train, val, test) that have "
+    "them, or a CSV file of file names and labels."
+)
 
 
 class ImageSize(click.ParamType[int | tuple[int, int]]):

@@ -14,7 +14,12 @@ if TYPE_CHECKING:
 @click.command(epilog=f"{options.MODEL_HELP} SOURCE is an image file, a folder or a glob.")
 @options.model
 @click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
-@click.option("--top", default=5, metavar="K", show_default=True, help="How many classes to give.")
+@click.option(
+    "--top",
+    type=int,
+    metavar="K",
+    help="How many classes to give. By default five, and any other labels that apply.",
+)
 @click.option("--conf", default=0.0, metavar="C", help="Leave out classes below this probability.")
 @click.option("--save", metavar="DIR", help="Save copies with the answer drawn on.")
 @options.loading
@@ -22,7 +27,7 @@ if TYPE_CHECKING:
 def predict(
     model: str,
     sources: tuple[str, ...],
-    top: int,
+    top: int | None,
     conf: float,
     save: str | None,
     as_json: bool,

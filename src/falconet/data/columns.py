@@ -36,6 +36,8 @@ def read_columns(sheet: Sheet, guess: bool) -> tuple[list[str | None], Labels]:
 
 def _splits(sheet: Sheet, at: int) -> list[str | None]:
     key, cells = heading_key(sheet.headings[at]), sheet.column(at)
+    if _is_label(key):
+        return []
     if _IS_VALIDATION.fullmatch(key) and any(_is_label(each) for each in sheet.headings):
         return ["val" if flag else "train" for flag in _flags(sheet, at)]
     known = [role(cell) or ("val" if cell.lower() == "dev" else None) for cell in cells]
@@ -95,8 +97,8 @@ def _distinct(sheet: Sheet, named: list[int]) -> list[int]:
 
 
 def _from_names(sheet: Sheet, columns: list[int]) -> Labels:
-    plural = any(_LABELS.fullmatch(heading_key(sheet.headings[at])) for at in columns)
-    separator = _separator({cell for at in columns for cell in sheet.column(at) if cell}, plural)
+    cells = {cell for at in columns for cell in sheet.column(at) if cell}
+    separator = _separator(cells, heading_key(sheet.headings[columns[0]]))
 
     def names(row: list[str]) -> tuple[str, ...]:
         pieces = (piece for at in columns for piece in _pieces(row[at], separator))
@@ -113,16 +115,18 @@ def _pieces(cell: str, separator: str) -> list[str]:
     return list(filter(None, map(tidy_name, pieces)))
 
 
-def _separator(cells: set[str], plural: bool) -> str:
+def _separator(cells: set[str], heading: str) -> str:
     """Commas and spaces also occur within names, so they divide only what is seen to recombine."""
-    sure = r"[;|\r\n]"
+    sure, plural = r"[;|\r\n]", _LABELS.fullmatch(heading)
     if any(re.search(sure, cell) for cell in cells):
         return sure
     if any("," in cell for cell in cells):
         pieces = [each for cell in cells for each in _pieces(cell, ",")]
         return "," if plural or len(set(pieces)) <= 0.8 * len(pieces) else sure
-    words = {word for cell in cells for word in cell.split()}
-    return r"\s" if plural and (words <= cells or len(cells) > len(words)) else sure
+    uses = [word for cell in cells for word in cell.split()]
+    words = set(uses)
+    combine = words <= cells or len(cells) > len(words)
+    return r"\s" if (plural and combine) or (heading == "tags" and len(words) < len(uses)) else sure
 
 
 def _is_flag(cell: str) -> bool:

@@ -122,6 +122,7 @@ def _combine(source: Path, tables: Sequence[_Table]) -> DataSet:
             )
     splits: dict[str | None, list[Sample]] = {}
     for (split, path), names in sorted(photos.items(), key=lambda item: item[0][1]):
-        sample = Sample(path, attributes=names) if several else Sample(path, *(names or ()))
+        label = names[0] if names else None
+        sample = Sample(path, attributes=names) if several else Sample(path, label)
         splits.setdefault(split, []).append(sample)
     return DataSet(source, {name: each.copy for name, each in splits.items()}, columns)

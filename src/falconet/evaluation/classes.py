@@ -19,10 +19,13 @@ class UnmatchedClassesError(FalconetError):
     """Class names that the model does not know, or that could mean several of its classes."""
 
 
-def match_classes(spec: ModelSpec, names: Iterable[str]) -> dict[str, frozenset[int]]:
+def match_classes(
+    spec: ModelSpec, names: Iterable[str], skip_unknown: bool = False
+) -> dict[str, frozenset[int]]:
     """The class ids that are right for each name or WordNet id.
 
     There are several only where the model gives classes the same label, as ImageNet's "crane".
+    With `skip_unknown`, names that match nothing are left out with a warning, unless all are.
     """
     names = sorted(set(names))
     labels = class_labels(spec)
@@ -33,21 +36,24 @@ def match_classes(spec: ModelSpec, names: Iterable[str]) -> dict[str, frozenset[
     if wordnet := {name: key for name, key in wordnet.items() if not matches[name]}:
         known = _by_wordnet_id(spec, by_name)
         matches |= {name: known.get(key, frozenset()) for name, key in wordnet.items()}
-    if unmatched := [name for name in names if not matches[name]]:
+    unmatched = [name for name in names if not matches[name]]
+    if skip_unknown and 0 < len(unmatched) < len(names):
+        warnings.warn(f"not scored, since {spec.name} lacks them: {_some(unmatched)}", stacklevel=1)
+        matches = {name: classes for name, classes in matches.items() if classes}
+    elif unmatched:
         hint = (
             f"whose classes are {_some(labels)}"
             if spec.labels or spec.label_ids
             else "which has no labels: add them with falconet convert --labels FILE"
         )
         raise UnmatchedClassesError(
-            f"{len(unmatched)} of {len(names)} class folders ({_some(unmatched)}) "
+            f"{len(unmatched)} of {len(names)} classes in the data ({_some(unmatched)}) "
             f"match no class of {spec.name}, {hint}"
         )
     for name, classes in matches.items():
         if len(meanings := sorted({labels[index] for index in classes})) > 1:
             raise UnmatchedClassesError(
-                f"the class folder {name!r} could mean any of {_some(meanings)}: "
-                "give it the full label"
+                f"the class {name!r} could mean any of {_some(meanings)}: give it the full label"
             )
     return matches
 

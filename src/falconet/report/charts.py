@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import get_args
 
+from falconet.evaluation.records import Epoch
 from falconet.report.records import Inspection, LayerKind
 
 _MARGIN = 1.3
@@ -101,3 +102,33 @@ def kind_shares(model: Inspection) -> list[KindShare]:
         for kind, layers in groups.items()
         if layers
     ]
+
+
+@dataclass(frozen=True)
+class CurvePoint:
+    epoch: int
+    value: float
+    x: float
+    y: float
+
+
+def curve_ticks(epochs: Sequence[Epoch], fields: Iterable[str], is_score: bool) -> list[float]:
+    """A loss is drawn from zero. A score is drawn close up, since it gains little at the end."""
+    values = [value for field in fields for _, value in _finite(epochs, field)] or [0.0]
+    if not is_score:
+        return linear_ticks(max(*values, 1e-6))
+    step = linear_ticks(max(max(values) - min(values), 0.05))[1]
+    high = max(math.ceil(max(values) / step - 1e-9), 2)
+    return [step * index for index in range(min(int(min(values) / step), high - 2), high + 1)]
+
+
+def curve(epochs: Sequence[Epoch], field: str, ticks: Sequence[float]) -> list[CurvePoint]:
+    last, span = max(each.epoch for each in epochs), ticks[-1] - ticks[0]
+    return [
+        CurvePoint(epoch, value, (epoch - 0.5) / last, (value - ticks[0]) / span)
+        for epoch, value in _finite(epochs, field)
+    ]
+
+
+def _finite(epochs: Sequence[Epoch], field: str) -> list[tuple[int, float]]:
+    return [(x.epoch, value) for x in epochs if math.isfinite(value := getattr(x, field))]

@@ -1,4 +1,4 @@
-"""The report: one HTML file with no script, which asks the network for nothing."""
+"""A report: one HTML file with no script, which asks the network for nothing."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,6 +17,14 @@ except ImportError:
 
 def write_page(models: Sequence[Inspection], path: Path) -> None:
     """The models must have been profiled."""
+    points = [
+        charts.Point(wording.title(x), x.precision, x.mult_adds, x.latency_ms or 0, str(number))
+        for number, x in enumerate(models, 1)
+    ]
+    render("inspect.html", path, models=models, model_points=points, size=_size)
+
+
+def render(template: str, path: Path, **values: object) -> None:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         autoescape=True,
@@ -27,13 +35,7 @@ def write_page(models: Sequence[Inspection], path: Path) -> None:
     )
     environment.globals |= {"charts": charts, "diagram": diagram, "wording": wording}
     environment.filters |= {"si": _with_prefix, "tail": _tail}
-    points = [
-        charts.Point(wording.title(x), x.precision, x.mult_adds, x.latency_ms or 0, str(number))
-        for number, x in enumerate(models, 1)
-    ]
-    page = environment.get_template("inspect.html").render(
-        models=models, model_points=points, size=_size
-    )
+    page = environment.get_template(template).render(values)
     with atomic_write(path) as draft:
         draft.write_text(page, encoding="utf-8")
 

@@ -7,13 +7,18 @@ from typing import TypeVar, cast, overload
 import numpy as np
 
 from falconet.errors import FalconetError
-from falconet.graph import Array, ModelSpec, Precision
+from falconet.graph import Array, ModelSpec, Precision, ops
+from falconet.graph.passes import ends_in_probabilities
 from falconet.runtime.engine import Engine
 from falconet.vision.images import ImageLike, Pixels, read_pixels, source_name
 from falconet.vision.results import Classification
 from falconet.vision.streams import OnError, Source, expand, is_many, map_ahead
 
 T = TypeVar("T")
+
+DEFAULT_TOP = 5
+# The confidence from which a multi-label model says that a label applies.
+PRESENT = 0.5
 
 
 def class_count(spec: ModelSpec) -> int | None:
@@ -27,6 +32,17 @@ def class_count(spec: ModelSpec) -> int | None:
 def class_labels(spec: ModelSpec) -> tuple[str, ...]:
     """The name of each class. Classes without names go by their numbers."""
     return spec.labels or spec.label_ids or tuple(map(str, range(class_count(spec) or 0)))
+
+
+def is_multi_label(spec: ModelSpec) -> bool:
+    """Whether the network ends in a sigmoid, so that each class is judged on its own."""
+    graph = spec.graph
+    node = graph[graph.outputs[0]]
+    if not ends_in_probabilities(graph):
+        return False
+    while not (isinstance(node.op, ops.Softmax) or hasattr(node.op, "activation")):
+        node = graph[node.inputs[0]]
+    return not isinstance(node.op, ops.Softmax)
 
 
 def check_can_answer(spec: ModelSpec) -> None:
@@ -71,6 +87,7 @@ class Model:
     ) -> None:
         self.spec = spec
         self.labels = class_labels(spec)
+        self.multi_label = is_multi_label(spec)
         self._asked_for = {"threads": threads, "target": target}
         self._refusal = _why_no_answer(spec)
         self.engine = Engine(
@@ -117,20 +134,21 @@ class Model:
 
     @overload
     def __call__(  # type: ignore[overload-overlap]
-        self, image: ImageLike, *, bgr: bool = False, top: int = 5
+        self, image: ImageLike, *, bgr: bool = False, top: int | None = None
     ) -> Classification: ...
 
     @overload
     def __call__(
-        self, image: Iterable[ImageLike], *, bgr: bool = False, top: int = 5
+        self, image: Iterable[ImageLike], *, bgr: bool = False, top: int | None = None
     ) -> list[Classification]: ...
 
     def __call__(
-        self, image: Source, *, bgr: bool = False, top: int = 5
+        self, image: Source, *, bgr: bool = False, top: int | None = None
     ) -> Classification | list[Classification]:
         """The `top` classes of a path, encoded bytes, a PIL image or a uint8 array.
 
-        A list gives a list. `bgr=True` says that arrays are in OpenCV's channel order.
+        A list gives a list. `bgr=True` says that arrays are in OpenCV's channel order. By
+        default there are five classes, and a multi-label model adds any others that apply.
         """
         self._check_call(top)
         if is_many(image):
@@ -139,7 +157,7 @@ class Model:
         return self._classify(one, read_pixels(one), _is_bgr(one, bgr), top)
 
     def stream(
-        self, source: Source, *, bgr: bool = False, top: int = 5, on_error: OnError = None
+        self, source: Source, *, bgr: bool = False, top: int | None = None, on_error: OnError = None
     ) -> Iterator[Classification]:
         """Answers in order for a file, a folder, a glob, or any iterable of those and of pictures.
 
@@ -155,7 +173,7 @@ class Model:
         finish: Callable[[Classification, Pixels], T],
         *,
         bgr: bool = False,
-        top: int = 5,
+        top: int | None = None,
         on_error: OnError = None,
     ) -> Iterator[T]:
         """As `stream`, where each item is one picture, never a folder or a glob.
@@ -180,16 +198,21 @@ class Model:
             images, ahead, lambda image: answer(image, read_pixels(image)), self.threads, on_error
         )
 
-    def _check_call(self, top: int) -> None:
+    def _check_call(self, top: int | None) -> None:
         if self._refusal:
             raise FalconetError(self._refusal)
-        if top < 1:
+        if top is not None and top < 1:
             raise FalconetError(f"top must be 1 or more, not {top}")
 
     def _classify(
-        self, image: ImageLike, pixels: Pixels, bgr: bool, top: int, alone: bool = False
+        self, image: ImageLike, pixels: Pixels, bgr: bool, top: int | None, alone: bool = False
     ) -> Classification:
-        class_id, confidence = self.engine.classify(pixels, bgr, top, alone)
+        if top is None and self.multi_label:
+            class_id, confidence = self.engine.classify(pixels, bgr, len(self.labels), alone)
+            kept = max(DEFAULT_TOP, int(np.count_nonzero(confidence >= PRESENT)))
+            class_id, confidence = class_id[:kept], confidence[:kept]
+        else:
+            class_id, confidence = self.engine.classify(pixels, bgr, top or DEFAULT_TOP, alone)
         names = [self.labels[index] for index in class_id.tolist()]
         return Classification(class_id, names, confidence, source_name(image))
 

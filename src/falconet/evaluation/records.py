@@ -1,0 +1,69 @@
+"""What `eval` and `train` measure. JSON, the terminal and the report all show these records."""
+
+from dataclasses import dataclass
+
+from falconet.graph import Precision
+
+
+@dataclass(frozen=True)
+class ClassScore:
+    """`images` have this label, `predicted` were given it, and `correct` are in both."""
+
+    label: str
+    images: int
+    predicted: int
+    correct: int
+    precision: float | None
+    recall: float | None
+    average_precision: float | None = None
+
+
+@dataclass(frozen=True)
+class Confusion:
+    """A cell of the confusion matrix."""
+
+    actual: str
+    predicted: str
+    images: int
+
+
+@dataclass(frozen=True)
+class Mistake:
+    """`confidence` is how sure the model was of its wrong answer."""
+
+    source: str
+    actual: tuple[str, ...]
+    predicted: tuple[str, ...]
+    confidence: float
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """`top1`, `top5` and `map` are fractions. `split` is None for an undivided data set.
+
+    `map` is for multi-label models or data, which have no `confusions`. Cells that are zero are
+    left out of those, and `mistakes` are only the most confident ones.
+    """
+
+    model: str
+    precision: Precision
+    split: str | None
+    images: int
+    top1: float
+    top5: float
+    map: float | None = None
+    classes: tuple[ClassScore, ...] = ()
+    confusions: tuple[Confusion, ...] = ()
+    mistakes: tuple[Mistake, ...] = ()
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """`epoch` counts from 1. `validation_score` is a fraction: top-1, mAP or agreement."""
+
+    epoch: int
+    train_loss: float
+    validation_loss: float
+    validation_score: float
+    learning_rate: float
+    seconds: float
