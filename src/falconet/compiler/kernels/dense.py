@@ -15,15 +15,12 @@ from falconet.compiler.kernels.convolution import Convolution
 from falconet.compiler.kernels.epilogue import Batch
 from falconet.compiler.kernels.kernel import Kernel, Part, channel_blocks
 from falconet.compiler.kernels.tiles import Tile, TileChooser
-from falconet.compiler.memory import Access
+from falconet.compiler.memory import ALIGNMENT, Access
 from falconet.graph.graph import Array
 from falconet.graph.headroom import in_words
 
 # A filter of this many words or fewer is written out, with no loop.
 _UNROLLED_WORDS = 9
-# Weights this small stay in the first-level cache, so each tile of pixels can meet all of them.
-_RESIDENT_BYTES = 16 * 1024
-_CACHE_LINE = 64
 
 
 def dense(layer: Convolution, row_counts: Sequence[int]) -> list[Part]:
@@ -51,7 +48,7 @@ def dense(layer: Convolution, row_counts: Sequence[int]) -> list[Part]:
         firsts = [group * outputs + first for group in range(groups) for first in blocks]
         code = _DenseKernel(layer, reduction, firsts, blocks.step, tile)
         count = len(firsts) // len(calls)
-        code.emit_loops(calls[0], count, chooser.tiles(tile) // len(row_counts))
+        code.emit_loops(calls[0], chooser.tiles(tile) // len(row_counts))
         for call, accesses in enumerate(calls):
             parts.append(
                 layer.part(code, accesses, blocks.step, range(call * count, (call + 1) * count))
@@ -99,24 +96,16 @@ class _DenseKernel(Kernel):
         self.ahead: Variable | None = None
         self.ahead_step = 0
 
-    def emit_loops(self, accesses: Sequence[Access], blocks: int, tiles: int) -> None:
-        """For calls of about so many blocks and tiles."""
-        layer, block_steps = self.layer, [access.block_step for access in accesses]
-        if self.records.record_bytes * blocks <= _RESIDENT_BYTES and blocks == self.records.blocks:
-            with self._each_tile(layer.pointers(self)) as pixels:
-                zero = self.rows.like(0)
-                with self.each_block(*((zero, step) for step in block_steps)) as offsets:
-                    self._compute(
-                        [[p + n for p, n in zip(x, offsets, strict=True)] for x in pixels]
-                    )
-        else:
-            with self.each_block(*zip(layer.pointers(self), block_steps, strict=True)) as pointers:
-                # While this block's weights serve every tile, the next block's are fetched.
-                if tiles > 1:
-                    self.ahead_step = -(-self.word_bytes // tiles)
-                    self.ahead = self.variable(self.record + self.records.record_bytes)
-                with self._each_tile(pointers) as pixels:
-                    self._compute(pixels)
+    def emit_loops(self, accesses: Sequence[Access], tiles: int) -> None:
+        """For calls of about so many tiles."""
+        steps = (access.block_step for access in accesses)
+        with self.each_block(*zip(self.layer.pointers(self), steps, strict=True)) as pointers:
+            # While this block's weights serve every tile, the next block's are fetched.
+            if tiles > 1:
+                self.ahead_step = -(-self.word_bytes // tiles)
+                self.ahead = self.variable(self.record + self.records.record_bytes)
+            with self._each_tile(pointers) as pixels:
+                self._compute(pixels)
 
     def _lane_channels(self) -> Array:
         """The channel in each lane of each column, ordered so that packing needs no shuffle."""
@@ -175,7 +164,7 @@ class _DenseKernel(Kernel):
             self._multiply(sums, sources, weights.get(), count)
             weights.add(count * self.word_bytes)
             if self.ahead is not None:
-                for line in range(0, count * self.ahead_step, _CACHE_LINE):
+                for line in range(0, count * self.ahead_step, ALIGNMENT):
                     self.prefetch(self.ahead.get() + line)
                 self.ahead.add(count * self.ahead_step)
         with self.holding_constants():

@@ -83,7 +83,10 @@ class TileChooser:
         fresh = tile.pixels + tile.columns * dot.pieces
         loads = fresh if tile.holds_weights else tile.pixels + multiplies
         waiting = 0 if dot.temporaries else _SUMS_IN_FLIGHT
-        word = max(multiplies, loads / (2 if dot.temporaries else 1), waiting) + _LOAD_COST * fresh
+        word = (
+            max(multiplies, loads / (2 if dot.temporaries else 1), waiting)
+            + _LOAD_COST * fresh / dot.chain
+        )
         addresses = _ADDRESS_COST * tile.pixels * (tile.crosses_rows and self.has_gaps)
         finish = _FINISH_COST * sums * (1 if tile.columns % 4 == 0 else 1.2)
         return self.tiles(tile) * (self.words * word + finish + addresses + _TILE_COST)

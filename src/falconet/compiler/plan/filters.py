@@ -19,7 +19,7 @@ from falconet.graph.ops import Linear
 FETCH_BYTES = 5
 TRANSFORM_CYCLES = 3.5
 # Weights this large come from main memory on every run, so skipping some is worth the branches.
-STREAMED_BYTES = 8 * 2**20
+STREAMED_BYTES = 4 * 2**20
 
 
 def filter_layers(layer: Convolution) -> list[Layer]:

@@ -10,9 +10,9 @@ from falconet.compiler.memory import Buffer
 from falconet.compiler.plan.layer import Layer
 
 # All that one band touches should fit well inside a second-level cache.
-BAND_BYTES = 192 * 1024
+BAND_BYTES = 256 * 1024
 # A smaller tensor stays in that cache anyway.
-LARGE_TENSOR = 256 * 1024
+LARGE_TENSOR = 384 * 1024
 # Every band reads all of a stage's weights again.
 MOST_WEIGHT_BYTES = 96 * 1024
 # Or, in a layer that continues the one before, this many times the tensor between them.
