@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from falconet.api.models import ZooEntry, models
     from falconet.api.predict import predict
     from falconet.api.quantize import QuantizeReport, quantize
-    from falconet.api.train import Training, train
     from falconet.data.survey import DataCheck
     from falconet.errors import FalconetError, GraphError, InputError, MissingExtraError
     from falconet.evaluation.records import Evaluation
@@ -56,7 +55,6 @@ _EXPORTS = {
     "api.models": ("ZooEntry", "models"),
     "api.predict": ("predict",),
     "api.quantize": ("QuantizeReport", "quantize"),
-    "api.train": ("Training", "train"),
     "data.survey": ("DataCheck",),
     "errors": ("FalconetError", "GraphError", "InputError", "MissingExtraError"),
     "evaluation.records": ("Evaluation",),
@@ -99,7 +97,6 @@ __all__ = [
     "Preprocessing",
     "QuantizeReport",
     "Tensor",
-    "Training",
     "ZooEntry",
     "bench",
     "check",
@@ -111,7 +108,6 @@ __all__ = [
     "models",
     "predict",
     "quantize",
-    "train",
 ]
 
 
