@@ -38,6 +38,8 @@ def labels(path, split=None):
         CLEAN.replace("\n", ",,\n"),
         CLEAN.removeprefix("filename,label\n"),
         CLEAN + CLEAN,
+        CLEAN + "\nExported on Monday\n",
+        CLEAN.replace("polar bear", '"polar\nbear"'),
         CLEAN.replace("filename,label", "Bild,Tier"),
         CLEAN.replace("img/", ""),
         CLEAN.replace("img/", "C:\\Users\\me\\IMG\\").replace(".jpg", ".JPG"),
@@ -69,7 +71,7 @@ def test_unicode_text_from_a_spreadsheet(table):
         "file,labels\n1.jpg,\"['red', 'big']\"\n2.jpg,['big']\né.jpg,[]\n",
         "file,Label 1,Label 2\n1.jpg,red,big\n2.jpg,big,\né.jpg,,\n",
         "file,red,big\n1.jpg,1,1\n2.jpg,0,1\né.jpg,0,0\n",
-        "id,file,red,big,width\n0,1.jpg,1,1,20\n1,2.jpg,-1,1,30\n2,é.jpg,-1,-1,20\n",
+        "id,file,red,big\n0,1.jpg,1.00E+00,1\n1,2.jpg,-1,1\n2,é.jpg,-1,-1\n",
         "file;red;big\n1.jpg;TRUE;1,0\n2.jpg;FALSE;1,0\né.jpg;FALSE;0,0\n",
         "file,red,big\n1.jpg,x,X\n2.jpg,,x\né.jpg,,\n",
     ],
@@ -80,6 +82,13 @@ def test_several_labels(table, text):
         "img/2.jpg": ("big",),
         "img/é.jpg": (),
     }
+
+
+def test_what_might_be_a_slip_is_named(table):
+    with pytest.warns(UserWarning, match="line 32: this row has several labels"):
+        read_split(table("file,label\n" + "1.jpg,a\n" * 30 + "2.jpg,a;b\n"))
+    with pytest.warns(UserWarning, match="its 0/1 columns, and not 'breed'"):
+        assert read_split(table("file,breed,cropped\n1.jpg,pug,1\n")).columns == ("cropped",)
 
 
 def test_a_row_for_each_label(table):
@@ -152,6 +161,7 @@ def test_a_missing_photo_is_never_taken_for_another(table):
         ("", "expected a column of file names"),
         ("file,label\n", "no rows under the headings"),
         ("file,owner,place\n1.jpg,a,b\n", "no labels under the headings 'file', 'owner'"),
+        ("file,label\n1.jpg,\n", "the column 'label' is empty"),
         ("1.jpg,0,1\n2.jpg,1,0\n", "add a first row"),
         ("file,label,split\n1.jpg,a,train\n\n2.jpg,b,tets\n", "line 4: the split is 'tets'"),
         ("file,a,b\n1.jpg,1,0\n2.jpg,0,1\né.jpg,,1\n", "line 4: a is blank"),

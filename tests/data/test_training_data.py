@@ -95,7 +95,8 @@ def test_training_opens_no_test_photo_and_writes_nothing(data, monkeypatch, rest
     before = {path: path.stat().st_mtime_ns for path in (root, *root.rglob("*"))}
     opened, real = [], Path.open
     monkeypatch.setattr(Path, "open", lambda path, *how: opened.append(path) or real(path, *how))
-    found = training_data(root)
+    with pytest.warns(UserWarning, match="inner test folder are not trained on: 1"):
+        found = training_data(root)
     assert len(set(opened)) == len(found.train + found.validation) == 6
     assert not [path for path in opened if "test" in path.relative_to(root).parts]
     assert falconet.check(root).splits[-1].images == 3

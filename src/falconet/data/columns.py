@@ -1,6 +1,7 @@
 """What a table's columns say about each photo: its split and its labels."""
 
 import re
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,8 +14,9 @@ _IS_VALIDATION = re.compile(r"isval(id|idation)?")
 _LABEL = re.compile(r"(label|class|category|tag|target|attribute)(name)?\d*")
 _LABELS = re.compile(r"labels|classes|categories|tags|targets|attributes")
 _COUNTER = re.compile(r"|id|index|no|row|unnamed\d+")
-_YES = re.compile(r"\+?1([.,]0*)?|true|yes|y|x|wahr|vrai", re.IGNORECASE)
-_NO = re.compile(r"(0|-1)([.,]0*)?|false|no|n|falsch|faux|", re.IGNORECASE)
+_YES = re.compile(r"\+?1([.,]0*)?(e\+?0+)?|true|yes|y|x|wahr|vrai", re.IGNORECASE)
+_NO = re.compile(r"(0|-1)([.,]0*)?(e\+?0+)?|false|no|n|falsch|faux|", re.IGNORECASE)
+_RARELY = 0.05
 
 
 @dataclass(frozen=True)
@@ -69,15 +71,24 @@ def _labels(sheet: Sheet, candidates: list[int], guess: bool) -> Labels:
         # Labels typed with bare commas spill into the nameless columns at the end.
         spilled = [at for at in filled if at > named[-1] and not any(headings[named[-1] + 1 :])]
         return _from_names(sheet, _distinct(sheet, named) + spilled)
+    rest = [at for at in filled if not _COUNTER.fullmatch(heading_key(headings[at]))]
     if flags:
-        return _from_flags(sheet, flags)
+        labels = _from_flags(sheet, flags)
+        if unused := ", ".join(repr(headings[at]) for at in rest if at not in flags):
+            warnings.warn(
+                f"{sheet.path}: the labels are its 0/1 columns, and not {unused}: "
+                "to use another column instead, name it 'label'",
+                stacklevel=1,
+            )
+        return labels
     if guess and filled and not any(headings):
         if len(filled) > 1 and all(_is_flag(x) for at in filled for x in sheet.column(at)):
             raise NotLabelsError(f"{sheet.path}: add a first row that names the 0/1 columns")
         return _from_names(sheet, filled)
-    rest = [at for at in filled if not _COUNTER.fullmatch(heading_key(headings[at]))]
     if guess and len(rest) == 1:
         return _from_names(sheet, rest)
+    if empty := [each for each in headings if _is_label(each)]:
+        raise NotLabelsError(f"{sheet.path}: the column {empty[0]!r} is empty")
     found = ", ".join(repr(each[:30]) for each in headings[:8] if each)
     raise NotLabelsError(
         f"{sheet.path}: no labels under the headings {found}: "
@@ -104,7 +115,12 @@ def _from_names(sheet: Sheet, columns: list[int]) -> Labels:
         pieces = (piece for at in columns for piece in _pieces(row[at], separator))
         return tuple(dict.fromkeys(pieces))
 
-    return Labels([names(row) for row in sheet.rows])
+    rows = [names(row) for row in sheet.rows]
+    several = [row for row, each in enumerate(rows) if len(each) > 1]
+    if several and len(several) < _RARELY * len(rows):  # Perhaps a slip, and it changes the task.
+        slip = sheet.mistake(several[0], "this row has several labels, so the data is multi-label")
+        warnings.warn(str(slip), stacklevel=1)
+    return Labels(rows)
 
 
 def _pieces(cell: str, separator: str) -> list[str]:
@@ -117,7 +133,8 @@ def _pieces(cell: str, separator: str) -> list[str]:
 
 def _separator(cells: set[str], heading: str) -> str:
     """Commas and spaces also occur within names, so they divide only what is seen to recombine."""
-    sure, plural = r"[;|\r\n]", _LABELS.fullmatch(heading)
+    plural = _LABELS.fullmatch(heading)
+    sure = r"[;|\r\n]" if plural else "[;|]"
     if any(re.search(sure, cell) for cell in cells):
         return sure
     if any("," in cell for cell in cells):

@@ -1,7 +1,7 @@
 """Photos in folders: a folder a class or no labels at all, with or without splits."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from falconet.data.records import DataSet, Sample, role
@@ -17,7 +17,7 @@ def read_folders(root: Path) -> DataSet:
         splits[None] = lambda: [
             sample for sample in _samples(root) if not any(map(sample.path.is_relative_to, folders))
         ]
-    return DataSet(root, splits)
+    return DataSet(root, {name: cache(listing) for name, listing in splits.items()})
 
 
 def split_folders(root: Path) -> list[Path]:

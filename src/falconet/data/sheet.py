@@ -109,7 +109,7 @@ def _swallowed_rows(cells: list[str], separator: str) -> bool:
 
 
 def _clean(cell: str) -> str:
-    return cell.strip().strip("\ufeff\u200b\x1a").strip()
+    return cell.strip().strip("\ufeff\u200b\x1a\x00").strip()
 
 
 def _start(rows: list[Row]) -> tuple[int, list[str], int] | None:

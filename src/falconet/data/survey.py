@@ -192,6 +192,9 @@ def _findings(check: DataCheck, source: DataSet) -> Iterator[str]:
         if groups:
             example = " and ".join(groups[0].paths[:3])
             yield f"photos {fault}: {len(groups):,}, such as {example}"
+    listings = (listing for name, listing in source.splits.items() if role(name) != "test")
+    if nested := [x.path for listing in listings for x in listing() if x.in_test_folder]:
+        yield f"photos in an inner test folder are not trained on: {len(nested):,}, as {nested[0]}"
     if not check.classes:
         return
     train, *others = check.splits

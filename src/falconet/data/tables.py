@@ -13,6 +13,7 @@ from falconet.data.photo_names import PhotoFinder
 from falconet.data.records import DataSet, Sample, role
 from falconet.data.sheet import NotLabelsError, read_sheet
 from falconet.errors import FalconetError
+from falconet.vision.sources import is_image_name
 
 _SUFFIXES = (".csv", ".tsv")
 
@@ -76,14 +77,13 @@ def _read(path: Path, split: str | None, guess: bool) -> _Table:
     splits, labels = read_columns(sheet, guess)
     finder, rows = PhotoFinder(path.parent), []
     for row, name in enumerate(sheet.column(sheet.file_column)):
-        if not name and not labels.rows[row]:
-            continue
-        if not name:
+        if not name and labels.rows[row]:
             raise sheet.mistake(row, "there is a label but no file name")
         photo, *others = finder.find(name, splits[row] or split or _split_in_name(path))
         if others:
             raise sheet.mistake(row, f"{name} could be {photo} or {others[0]}: give its path")
-        rows.append(_Row(photo, splits[row] or split, labels.rows[row]))
+        if labels.rows[row] or is_image_name(photo.name):  # Anything else is a note or a footer.
+            rows.append(_Row(photo, splits[row] or split, labels.rows[row]))
     if not any(splits) and not split:
         rows = _split_by_folder(rows, path.parent)
     return _Table(path, rows, labels.columns)

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -45,6 +46,7 @@ def write_evaluation_page(
         result=evaluation,
         matrix=confusion_matrix(evaluation) if evaluation and evaluation.confusions else None,
         thumbnail=_thumbnail,
+        file_name=os.path.basename,
         epochs=epochs,
         best_epoch=best_epoch,
         score_name=score_name,
