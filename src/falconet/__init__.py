@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from falconet.api.models import ZooEntry, models
     from falconet.api.predict import predict
     from falconet.api.quantize import QuantizeReport, quantize
+    from falconet.api.train import Training, train
     from falconet.data.survey import DataCheck
     from falconet.errors import FalconetError, GraphError, InputError, MissingExtraError
     from falconet.evaluation.records import Evaluation
@@ -55,6 +56,7 @@ _EXPORTS = {
     "api.models": ("ZooEntry", "models"),
     "api.predict": ("predict",),
     "api.quantize": ("QuantizeReport", "quantize"),
+    "api.train": ("Training", "train"),
     "data.survey": ("DataCheck",),
     "errors": ("FalconetError", "GraphError", "InputError", "MissingExtraError"),
     "evaluation.records": ("Evaluation",),
@@ -97,6 +99,7 @@ __all__ = [
     "Preprocessing",
     "QuantizeReport",
     "Tensor",
+    "Training",
     "ZooEntry",
     "bench",
     "check",
@@ -108,6 +111,7 @@ __all__ = [
     "models",
     "predict",
     "quantize",
+    "train",
 ]
 
 

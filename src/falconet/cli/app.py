@@ -11,10 +11,11 @@ from falconet.cli.models import models
 from falconet.cli.output import complain
 from falconet.cli.predict import predict
 from falconet.cli.quantize import quantize
+from falconet.cli.train import train
 
 
 @click.group(
-    commands=[predict, check, evaluate, quantize, bench, models, inspect, convert],
+    commands=[predict, check, train, evaluate, quantize, bench, models, inspect, convert],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="falconet", message="%(prog)s %(version)s")

@@ -20,7 +20,7 @@ from falconet.graph import Array
 HUB_FILE = "model.safetensors"
 TIMEOUT_SECONDS = 60
 _File = BufferedReader | BufferedRandom
-_WAY_OUT = "try again, or use --no-weights (weights=None) to time the network without them"
+_WAY_OUT = "try again, or use --no-weights (weights=None) to time it, or to train from scratch"
 
 
 def fetch_from_hub(repository: str) -> dict[str, Array]:

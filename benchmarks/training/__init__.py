@@ -1,0 +1,1 @@
+"""Training on `clothing`: the defaults against a plain PyTorch loop, and distillation."""

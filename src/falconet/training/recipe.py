@@ -1,0 +1,65 @@
+"""How the settings that are not given follow from the model and the data."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from falconet.graph import Graph, ops
+from falconet.training.settings import Settings
+from falconet.training.surgery import runs_at
+
+# Whole pretrained weights, some of their channels, or random ones.
+Start = Literal["pretrained", "thinned", "scratch"]
+
+# Photos to see in all, and the most epochs to spend on that.
+_LENGTH = {"pretrained": (24_000, 30), "thinned": (60_000, 60), "scratch": (150_000, 100)}
+_FEWEST_EPOCHS = {"pretrained": 4, "thinned": 10, "scratch": 30}
+# At a batch of 32, with batch norms and without.
+_RATE = {"pretrained": (1e-3, 1e-4), "thinned": (3e-3, 5e-4), "scratch": (3e-3, 5e-4)}
+# Up to what fraction of the run each share of the image's side is used.
+_GROWTH = ((0.45, 4 / 7), (0.75, 5 / 7), (1.0, 6 / 7))
+_SMALLEST_SIDE = 96
+# A smaller batch's statistics are too noisy to normalise by.
+SMALLEST_NORMALISED_BATCH = 4
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The settings, with the length and the batch worked out."""
+
+    start: Start
+    epochs: int
+    batch: int
+    settings: Settings
+
+
+def default_epochs(start: Start, photos: int) -> int:
+    views, most = _LENGTH[start]
+    return min(max(round(views / photos), _FEWEST_EPOCHS[start]), most)
+
+
+def default_batch(photos: int, processes: int) -> int:
+    """A small data set gets small batches, and so enough steps."""
+    return max(min(photos // 8, 32 * processes), 8, processes)
+
+
+def default_learning_rate(start: Start, graph: Graph, batch: int) -> float:
+    has_norms = any(isinstance(node.op, ops.BatchNorm) for node in graph.nodes)
+    normalised = has_norms and batch >= SMALLEST_NORMALISED_BATCH
+    return float(_RATE[start][not normalised] * (batch / 32) ** 0.5)
+
+
+def growing_sizes(graph: Graph) -> list[tuple[float, ops.Pair]]:
+    """The image size up to each fraction of the run.
+
+    Small images teach nearly as much for far less. Even the last are a little smaller than the
+    model's own, because a crop makes things look larger than the whole photo will.
+    """
+    _, height, width = graph.input_shape
+    stages = []
+    for until, share in _GROWTH:
+        rows, columns = (
+            min(max(32 * round(side * share / 32), _SMALLEST_SIDE), side)
+            for side in (height, width)
+        )
+        stages.append((until, (rows, columns) if runs_at(graph, (rows, columns)) else None))
+    return [(until, size or (height, width)) for until, size in stages]
