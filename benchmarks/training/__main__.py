@@ -9,31 +9,38 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 DATA = Path(os.environ.get("FALCONET_TEST_DATA", "../shared/data"), "clothing")
-SHORT_EPOCHS = 3
+SHORT_EPOCHS = 5
 TEACHER = ("--imgsz=128", "--epochs=4")
-STUDENT = ("--width=0.35", "--imgsz=64", "--epochs=4")
+STUDENT = ("--width=0.35", "--imgsz=64", "--epochs=3")
 
 
-def falconet(*arguments: object) -> dict[str, float]:
+def falconet(*arguments: object) -> dict[str, Any]:
     command = [sys.executable, "-m", "falconet", *map(str, arguments), "--json"]
-    result: dict[str, float] = json.loads(subprocess.check_output(command))
+    result: dict[str, Any] = json.loads(subprocess.check_output(command))
     return result
 
 
-def row(run: str, seconds: float, top1: float, target: str = "") -> None:
-    print(f"| {run} | {seconds:.0f} s | {top1:.1%} | {target} |", flush=True)
+def row(
+    run: str, seconds: float, cpu_seconds: float, validation: str, top1: float, target: str = ""
+) -> None:
+    times = f"{seconds:.0f} s | {cpu_seconds:.0f} s"
+    print(f"| {run} | {times} | {validation} | {top1:.1%} | {target} |", flush=True)
 
 
 def trained(output: Path, *options: str, target: str = "") -> float:
     """The time is the whole command's. Only then is the saved file shown the test split."""
     started = time.perf_counter()
-    falconet("train", "mobilenet_v2", DATA, "-o", output, "--force", *options)
+    before = os.times()
+    result = falconet("train", "mobilenet_v2", DATA, "-o", output, "--force", *options)
     seconds = time.perf_counter() - started
-    top1 = falconet("eval", output, DATA, "--split=test")["top1"]
+    cpu_seconds = sum(os.times()[2:4]) - sum(before[2:4])
+    top1: float = falconet("eval", output, DATA, "--split=test")["top1"]
     shown = " ".join(option.replace(f"{output.parent}/", "") for option in options)
-    row(f"`falconet train` {shown}", seconds, top1, target)
+    validation = f"{result['validation']['top1']:.1%} at epoch {result['best_epoch']}"
+    row(f"`falconet train` {shown}", seconds, cpu_seconds, validation, top1, target)
     return top1
 
 
@@ -42,7 +49,9 @@ def plain(epochs: int) -> None:
 
     run = plain_loop(DATA, epochs)
     each = ", ".join(f"{seconds:.0f}" for seconds in run.epoch_seconds)
-    row(f"the plain loop, epochs of {each} s", sum(run.epoch_seconds), run.top1)
+    row(
+        f"the plain loop, epochs of {each} s", sum(run.epoch_seconds), run.cpu_seconds, "", run.top1
+    )
 
 
 def distil(folder: Path, seeds: list[int]) -> None:
@@ -53,7 +62,9 @@ def distil(folder: Path, seeds: list[int]) -> None:
         student = folder / "student.falconet"
         scores = [trained(student, *STUDENT, *options, f"--seed={seed}") for seed in seeds]
         means.append(statistics.mean(scores))
-    print(f"| the students' mean: alone, distilled | | {means[0]:.1%}, {means[1]:.1%} | a gain |")
+    print(
+        f"| the students' mean: alone, distilled | | | | {means[0]:.1%}, {means[1]:.1%} | a gain |"
+    )
 
 
 def main() -> None:
@@ -65,7 +76,9 @@ def main() -> None:
     chosen = parser.parse_args()
     if unknown := set(chosen.cases).difference(cases):
         parser.error(f"there is no case {min(unknown)!r}")
-    print("| run | time | top-1 on test | target |\n| --- | --- | --- | --- |", flush=True)
+    print(
+        "| run | time | CPU time | validation | test | target |\n" + "| --- " * 6 + "|", flush=True
+    )
     with tempfile.TemporaryDirectory() as scratch:
         output = Path(scratch, "clothing.falconet")
         for case in chosen.cases or cases:

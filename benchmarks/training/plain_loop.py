@@ -15,6 +15,7 @@ EPOCHS = 4
 @dataclass(frozen=True)
 class PlainRun:
     epoch_seconds: list[float]
+    cpu_seconds: float
     top1: float
 
 
@@ -33,7 +34,7 @@ def plain_loop(data: Path, epochs: int = EPOCHS) -> PlainRun:
     model = timm.create_model("mobilenetv2_100.ra_in1k", pretrained=True, num_classes=10)
     optimiser = torch.optim.AdamW(model.parameters(), lr=1e-3)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, epochs * len(train))
-    seconds = []
+    seconds, cpu_started = [], time.process_time()
     for _ in range(epochs):
         started = time.perf_counter()
         for images, labels in train:
@@ -42,6 +43,7 @@ def plain_loop(data: Path, epochs: int = EPOCHS) -> PlainRun:
             optimiser.step()
             schedule.step()
         seconds.append(time.perf_counter() - started)
+    cpu_seconds = time.process_time() - cpu_started
     with torch.no_grad():
         right = torch.cat([model.eval()(images).argmax(1) == labels for images, labels in test])
-    return PlainRun(seconds, float(right.float().mean()))
+    return PlainRun(seconds, cpu_seconds, float(right.float().mean()))

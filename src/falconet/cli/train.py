@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 @click.option(
     "--augment",
     metavar="LIST",
-    help="none, or some of crop,light,flip,vflip,rotate,colour. By default, crop,light.",
+    help="none, or some of crop,light,rotate (the default) and flip,vflip,colour.",
 )
 @click.option("--no-weights", "--scratch", is_flag=True, help="Train from scratch.")
 @click.option("--no-freeze", is_flag=True, help="Train the pretrained early layers too.")

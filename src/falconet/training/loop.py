@@ -27,6 +27,8 @@ _WARM_UP = 0.1
 _WEIGHT_DECAY = 0.05
 _LONGEST_GRADIENT = 5.0
 _BATCHES_AHEAD = 4
+# The average of the weights reaches back over about this share of the steps so far.
+_AVERAGED_SHARE = 0.2
 
 
 class DivergedError(FalconetError):
@@ -67,7 +69,10 @@ class Task(Protocol[Batch]):
 
 
 class Loop(Generic[Batch]):
-    """AdamW with warm-up and decay, over a team of processes, with a checkpoint at `path`."""
+    """AdamW with warm-up and decay, over a team of processes, with a checkpoint at `path`.
+
+    What the task validates and keeps is a moving average of the module's weights.
+    """
 
     def __init__(
         self,
@@ -95,6 +100,8 @@ class Loop(Generic[Batch]):
         self._optimiser = torch.optim.AdamW(groups, weight_decay=_WEIGHT_DECAY, fused=True)
         # float16 has too little range for small gradients.
         self._scaler = torch.GradScaler("cuda", enabled=hardware.dtype == torch.float16)
+        self._average = GraphModule(module.graph).to(hardware.device).requires_grad_(False)
+        self._state = nn.ModuleDict({"live": module, "average": self._average})
         for norm in module.norms:
             norm.spans_team = self._team.size > 1
 
@@ -107,9 +114,10 @@ class Loop(Generic[Batch]):
         """Train to the end, and keep the record up to date."""
         record = self._record
         if resumed:
-            resumed.restore(self._module, self._optimiser)
+            resumed.restore(self._state, self._optimiser)
         else:
             self._task.prepare(self._module)
+            self._average.load_state_dict(self._module.state_dict())
             self._save()
         network = self.network()
         costs = list(accumulate(self._task.cost(n / self._steps) for n in range(self._steps)))
@@ -179,6 +187,9 @@ class Loop(Generic[Batch]):
         nn.utils.clip_grad_norm_(self._module.parameters(), _LONGEST_GRADIENT)
         self._scaler.step(self._optimiser)
         self._scaler.update()
+        share = 1 / (1 + _AVERAGED_SHARE * self._record.step)
+        for mean, live in zip(self._average.parameters(), self._module.parameters(), strict=True):
+            mean.lerp_(live.detach(), share)
 
     def _rate(self, step: Step) -> float:
         rising = (step.fraction + 1 / self._steps) / _WARM_UP
@@ -187,7 +198,7 @@ class Loop(Generic[Batch]):
 
     def _validate(self) -> tuple[float, float]:
         with torch.no_grad():
-            loss, score = self._task.validate(self._module.eval())
+            loss, score = self._task.validate(self._average.eval())
         self._check(math.isfinite(loss) and self._weights_are_finite())
         return loss, score
 
@@ -197,7 +208,7 @@ class Loop(Generic[Batch]):
             step.epoch + 1, record.epoch_loss, loss, score, self._rate(step), record.epoch_seconds
         )
         if record.best is None or score >= record.best.validation_score:
-            self._task.keep(self._module)
+            self._task.keep(self._average)
             record.best = epoch
         record.history.append(epoch)
         record.epoch_loss = record.epoch_seconds = 0.0
@@ -205,10 +216,10 @@ class Loop(Generic[Batch]):
     def _save(self) -> None:
         if self._team.leads:
             self._check(self._weights_are_finite())
-            Checkpoint.of(self._record, self._module, self._optimiser).write(self._path)
+            Checkpoint.of(self._record, self._state, self._optimiser).write(self._path)
 
     def _weights_are_finite(self) -> bool:
-        return all(values.isfinite().all() for values in self._module.state_dict().values())
+        return all(values.isfinite().all() for values in self._state.state_dict().values())
 
     def _check(self, finite: bool) -> None:
         if not finite:

@@ -6,7 +6,7 @@ from torch.nn import functional
 
 _SMOOTHING = 0.1
 _TEMPERATURE = 2.0
-_HEAD_PENALTY = 0.05
+_HEAD_PENALTY = 1.0
 
 
 def probabilities(logits: Tensor, multi_label: bool) -> Tensor:

@@ -17,9 +17,10 @@ from falconet.vision.images import Pixels, read_pixels
 
 # Detail to spare, so that a crop need not be enlarged.
 _SPARE = 1.5
-_LEAST_AREA = 0.6
+_LEAST_AREA = 0.5
 _MOST_STRETCH = 1.2
 _MOST_LIGHT = 0.2
+_GREY = [128]
 _LUMA = (0.299, 0.587, 0.114)
 
 
@@ -52,6 +53,10 @@ def augmented(
     photo: Image.Image, changes: Collection[str], random: np.random.Generator
 ) -> Image.Image:
     """The draws are made here, since torchvision's own come from one generator for all threads."""
+    if "rotate" in changes and random.random() < 0.5:
+        photo = transforms.rotate(
+            photo, random.uniform(-15, 15), Image.Resampling.BILINEAR, fill=_GREY
+        )
     if "crop" in changes:
         side = math.sqrt(random.uniform(_LEAST_AREA, 1))
         stretch = _MOST_STRETCH ** random.uniform(-1, 1)
@@ -63,8 +68,6 @@ def augmented(
         photo = transforms.horizontal_flip(photo)
     if "vflip" in changes and random.random() < 0.5:
         photo = transforms.vertical_flip(photo)
-    if "rotate" in changes:
-        photo = transforms.rotate(photo, random.uniform(-15, 15), Image.Resampling.BILINEAR)
     if "light" in changes:
         brightness, contrast = 1 + random.uniform(-_MOST_LIGHT, _MOST_LIGHT, 2)
         photo = transforms.adjust_brightness(photo, brightness)

@@ -11,12 +11,12 @@ from falconet.training.surgery import runs_at
 Start = Literal["pretrained", "thinned", "scratch"]
 
 # Photos to see in all, and the most epochs to spend on that.
-_LENGTH = {"pretrained": (24_000, 30), "thinned": (60_000, 60), "scratch": (150_000, 100)}
+_LENGTH = {"pretrained": (30_000, 30), "thinned": (60_000, 60), "scratch": (150_000, 100)}
 _FEWEST_EPOCHS = {"pretrained": 4, "thinned": 10, "scratch": 30}
 # At a batch of 32, with batch norms and without.
-_RATE = {"pretrained": (1e-3, 1e-4), "thinned": (3e-3, 5e-4), "scratch": (3e-3, 5e-4)}
+_RATE = {"pretrained": (2e-3, 1e-4), "thinned": (3e-3, 5e-4), "scratch": (3e-3, 5e-4)}
 # Up to what fraction of the run each share of the image's side is used.
-_GROWTH = ((0.45, 4 / 7), (0.75, 5 / 7), (1.0, 6 / 7))
+_GROWTH = ((0.3, 4 / 7), (0.6, 5 / 7), (1.0, 6 / 7))
 _SMALLEST_SIDE = 96
 # A smaller batch's statistics are too noisy to normalise by.
 SMALLEST_NORMALISED_BATCH = 4

@@ -9,7 +9,7 @@ from falconet.errors import FalconetError
 
 AUGMENTATIONS = ("crop", "light", "flip", "vflip", "rotate", "colour")
 # A mirror or a change of hue would turn some data sets' classes into one another.
-DEFAULT_AUGMENTATIONS = ("crop", "light")
+DEFAULT_AUGMENTATIONS = ("crop", "light", "rotate")
 DEFAULT_CACHE_MB = 2000
 
 
