@@ -20,7 +20,7 @@ from falconet.training.loop import Step
 from falconet.training.material import Material
 from falconet.training.module import GraphModule
 from falconet.training.photos import PhotoCache, augmented, normalised, stretched
-from falconet.training.recipe import SMALLEST_NORMALISED_BATCH, Recipe, growing_sizes
+from falconet.training.recipe import Recipe, growing_sizes
 from falconet.training.teacher import Lesson, Teacher
 
 _AUXILIARY_WEIGHT = 0.3
@@ -84,18 +84,13 @@ class Classification:
             )
         module = GraphModule(graph)
         for norm in module.norms:
-            norm.uses_batch = self._normalises_by_batch
+            norm.uses_batch = self._recipe.normalises_by_batch
         return module
-
-    @property
-    def _normalises_by_batch(self) -> bool:
-        steps = math.ceil(len(self) / self._recipe.batch)
-        return len(self) // steps >= SMALLEST_NORMALISED_BATCH
 
     def prepare(self, module: GraphModule) -> None:
         size, pretrained = self._stages[0][1], self._recipe.start == "pretrained"
         # Only whole pretrained weights come with statistics that fit them.
-        if self._normalises_by_batch == pretrained:
+        if self._recipe.normalises_by_batch == pretrained:
             self._settle(module, size)
         if not pretrained:
             return
@@ -132,7 +127,7 @@ class Classification:
 
     def validate(self, module: GraphModule) -> tuple[float, float]:
         """In float32, as the saved model will run."""
-        if self._normalises_by_batch:
+        if self._recipe.normalises_by_batch:
             self._settle(module, self._size)
         batches = self._plain(self._data.validation, self._size, answers=True)
         pairs = [(module(batch.inputs)[0], self._targets(batch)) for batch in batches]

@@ -6,7 +6,8 @@ from torch.nn import functional
 
 _SMOOTHING = 0.1
 _TEMPERATURE = 2.0
-_HEAD_PENALTY = 1.0
+# For each photo, up to a limit: in a tiny data set, a rare class must not be regularised away.
+_HEAD_PENALTY, _MOST_HEAD_PENALTY = 0.004, 1.0
 
 
 def probabilities(logits: Tensor, multi_label: bool) -> Tensor:
@@ -48,10 +49,12 @@ def fit_head(features: Tensor, targets: Tensor, multi_label: bool) -> tuple[Tens
     bias = features.new_zeros(targets.shape[1]).requires_grad_()
     optimiser = torch.optim.LBFGS([weight, bias], max_iter=40, line_search_fn="strong_wolfe")
 
+    penalty = min(_HEAD_PENALTY * len(features), _MOST_HEAD_PENALTY)
+
     def objective() -> Tensor:
         optimiser.zero_grad()
         losses = label_loss(functional.linear(features, weight, bias), targets, multi_label)
-        loss = (losses.sum() + _HEAD_PENALTY / 2 * weight.square().sum()) / len(features)
+        loss = (losses.sum() + penalty / 2 * weight.square().sum()) / len(features)
         torch.autograd.backward(loss)
         return loss.detach()
 

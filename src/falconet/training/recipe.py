@@ -13,22 +13,23 @@ Start = Literal["pretrained", "thinned", "scratch"]
 # Photos to see in all, and the most epochs to spend on that.
 _LENGTH = {"pretrained": (30_000, 30), "thinned": (60_000, 60), "scratch": (150_000, 100)}
 _FEWEST_EPOCHS = {"pretrained": 4, "thinned": 10, "scratch": 30}
-# At a batch of 32, with batch norms and without.
-_RATE = {"pretrained": (2e-3, 1e-4), "thinned": (3e-3, 5e-4), "scratch": (3e-3, 5e-4)}
+# At a batch of 32, with batches normalised and without.
+_RATE = {"pretrained": (2e-3, 2e-4), "thinned": (3e-3, 5e-4), "scratch": (3e-3, 5e-4)}
 # Up to what fraction of the run each share of the image's side is used.
 _GROWTH = ((0.3, 4 / 7), (0.6, 5 / 7), (1.0, 6 / 7))
 _SMALLEST_SIDE = 96
 # A smaller batch's statistics are too noisy to normalise by.
-SMALLEST_NORMALISED_BATCH = 4
+_SMALLEST_NORMALISED_BATCH = 4
+_PHOTOS_TO_ADAPT = 1000
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """The settings, with the length and the batch worked out."""
+    """The settings, with what follows from them."""
 
     start: Start
     epochs: int
-    batch: int
+    normalises_by_batch: bool
     settings: Settings
 
 
@@ -42,9 +43,16 @@ def default_batch(photos: int, processes: int) -> int:
     return max(min(photos // 8, 32 * processes), 8, processes)
 
 
-def default_learning_rate(start: Start, graph: Graph, batch: int) -> float:
+def normalises_by_batch(start: Start, settings: Settings, photos: int, batch: int) -> bool:
+    """Pretrained layers expect their own statistics, and take many photos to adapt to others."""
+    if start == "pretrained" and settings.freeze and photos < _PHOTOS_TO_ADAPT:
+        return False
+    return photos // -(-photos // batch) >= _SMALLEST_NORMALISED_BATCH
+
+
+def default_learning_rate(start: Start, graph: Graph, batch: int, by_batch: bool) -> float:
     has_norms = any(isinstance(node.op, ops.BatchNorm) for node in graph.nodes)
-    normalised = has_norms and batch >= SMALLEST_NORMALISED_BATCH
+    normalised = has_norms and by_batch
     return float(_RATE[start][not normalised] * (batch / 32) ** 0.5)
 
 

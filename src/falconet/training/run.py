@@ -32,6 +32,7 @@ def train_classifier(
     spec = for_classes(spec, files.model.stem, material.classes)
     photos = len(material.samples)
     batch = int(settings.batch or recipe.default_batch(photos, hardware.team.size))
+    by_batch = recipe.normalises_by_batch(start, settings, photos, batch)
     identity = {
         "model": digest(spec),
         "data": material.fingerprint,
@@ -45,11 +46,11 @@ def train_classifier(
     if resumed := files.resumed(identity, hardware) if resume else None:
         record = resumed.record
     else:
-        rate = recipe.default_learning_rate(start, spec.graph, batch)
+        rate = recipe.default_learning_rate(start, spec.graph, batch, by_batch)
         record = Record(identity, recipe.default_epochs(start, photos), rate)
     record.epochs = int(settings.epochs or record.epochs)
     record.learning_rate = float(settings.learning_rate or record.learning_rate)
-    plan = recipe.Recipe(start, record.epochs, batch, settings)
+    plan = recipe.Recipe(start, record.epochs, by_batch, settings)
     task = Classification(spec, material, plan, hardware, files.model)
     loop = Loop(
         task.new_module(), task, hardware, record, files.checkpoint, batch=batch, seed=settings.seed
