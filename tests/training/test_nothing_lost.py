@@ -1,14 +1,16 @@
 """Stopping and resuming, diverging, and refusing before any work is done."""
 
 import json
+import shutil
 import signal
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
-from safetensors.numpy import load_file
+from safetensors.numpy import load_file, save_file
 from support.training import class_folders, small_model, split_folders, weights_of
 
 import falconet
@@ -158,3 +160,28 @@ def test_a_start_from_random_weights_is_never_silent(data, out, monkeypatch, tmp
         falconet.train("mobilenet_v2", data, out, width=0.5)
     with pytest.warns(UserWarning, match="from scratch"):
         falconet.train(small_model(random=True), data, out, epochs=1, threads=1)
+
+
+@pytest.fixture
+def stored_run(tmp_path):
+    """One epoch that the first release ran. These files must never be made again."""
+    return shutil.copytree(Path(__file__).with_name("stored_run"), tmp_path / "run")
+
+
+def resume(run):
+    files = run / "start.falconet", run / "photos", run / "out.falconet"
+    return falconet.train(*files, epochs=2, resume=True, threads=1, device="cpu")
+
+
+def test_a_released_checkpoint_resumes(stored_run):
+    record = json.loads(load_file(stored_run / "out.checkpoint")["record"].tobytes())
+    first, second = resume(stored_run).epochs
+    assert first.train_loss == record["history"][0]["train_loss"]
+    assert second.epoch == 2
+
+
+def test_a_later_releases_checkpoint_is_refused(stored_run):
+    later = {"record": np.frombuffer(b'{"version": 2}', np.uint8)}
+    save_file(later, stored_run / "out.checkpoint")
+    with pytest.raises(falconet.FalconetError, match="from a later release: upgrade Falconet"):
+        resume(stored_run)

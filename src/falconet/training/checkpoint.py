@@ -17,7 +17,14 @@ from falconet.errors import FalconetError
 from falconet.evaluation.records import Epoch
 from falconet.storage import atomic_write
 
+VERSION = 1
 _RECORD = "record"
+
+
+class _Versioned(msgspec.Struct):
+    """All that every version of the record has in common."""
+
+    version: int
 
 
 class Record(msgspec.Struct):
@@ -31,6 +38,7 @@ class Record(msgspec.Struct):
     epoch_seconds: float = 0.0
     history: list[Epoch] = []
     best: Epoch | None = None
+    version: int = VERSION
 
     @property
     def is_finished(self) -> bool:
@@ -83,7 +91,10 @@ class Checkpoint:
     def parse(contents: bytes, path: Path) -> "Checkpoint":
         try:
             tensors = safetensors.torch.load(contents)
-            record = msgspec.json.decode(tensors.pop(_RECORD).numpy().tobytes(), type=Record)
+            text = tensors.pop(_RECORD).numpy().tobytes()
+            if msgspec.json.decode(text, type=_Versioned).version > VERSION:
+                raise FalconetError(f"{path} is from a later release: upgrade Falconet")
+            record = msgspec.json.decode(text, type=Record)
         except (SafetensorError, KeyError, msgspec.MsgspecError) as error:
             raise FalconetError(
                 f"{path} is not a checkpoint, or is damaged: start again with --force"
