@@ -34,7 +34,7 @@ def with_room(
     """Wider (2, channels) ranges for each tensor, within its `limits`."""
     spans = {name: high - low for name, (low, high) in ranges.items()}
     total = sum(sensitivity.rounding[name] @ span**2 for name, span in spans.items())
-    wider = {}
+    wider: dict[str, Array] = {}
     for name, span in spans.items():
         everywhere, rounding = sensitivity.everywhere[name], sensitivity.rounding[name]
         need = min(1, _SMALL_TENSOR / positions(graph, name)) ** 0.5
