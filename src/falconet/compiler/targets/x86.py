@@ -129,9 +129,8 @@ class _Widened(Dot):
     def accumulate(self, sums: Value, pixels: Sequence[Pieces], weights: Sequence[Pieces]) -> Value:
         for word in zip(pixels, weights, strict=True):
             for pixel, weight in zip(*word, strict=True):
-                sums = sums + self.target.instruction(
-                    "pmaddwd", I32, pixel.view(I16), weight.view(I16)
-                )
+                product = self.target.instruction("pmaddwd", I32, pixel.view(I16), weight.view(I16))
+                sums = self.target.settle(sums + product)
         return sums
 
 
