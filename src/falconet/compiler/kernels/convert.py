@@ -54,6 +54,12 @@ def byte_order(target: Target, labels: Sequence[Array]) -> Array:
     return np.concatenate(in_pairs(target.narrowed_order, in_pairs(target.narrowed_order, labels)))
 
 
+def packing_order(target: Target) -> Array:
+    """For each lane of four int32 vectors, the byte that narrowing them puts it in."""
+    lanes = np.arange(target.vector_bytes).reshape(4, -1)
+    return np.argsort(byte_order(target, list(lanes))).reshape(4, -1)
+
+
 def positions(labels: Array, wanted: Array) -> list[int]:
     """The first lane that has each wanted label."""
     lanes: list[int] = (labels == wanted[:, None]).argmax(axis=1).tolist()

@@ -111,10 +111,9 @@ class _DenseKernel(Kernel):
         """The channel in each lane of each column, ordered so that packing needs no shuffle."""
         channels = np.arange(self.tile.columns * self.target.lanes).reshape(self.tile.columns, -1)
         if self.layer.epilogue.only_packs:
+            order = convert.packing_order(self.target)
             for first in range(0, self.tile.columns - 3, 4):
-                group = channels[first : first + 4]
-                order = convert.byte_order(self.target, list(group))
-                group[:] = group[0, 0] + np.argsort(order).reshape(4, -1)
+                channels[first : first + 4] = channels[first, 0] + order
         return channels
 
     def _packed_weights(self, block: int) -> Array:

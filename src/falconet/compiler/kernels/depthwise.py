@@ -50,8 +50,7 @@ class _DepthwiseKernel(Kernel):
         target, folds = self.target, 1
         if layer.node.is_integer:
             folds = max(fold for fold in (1, 2, 4) if fold * self.channels <= target.vector_bytes)
-            lanes = np.arange(target.vector_bytes).reshape(4, -1)
-            self.slots = np.argsort(convert.byte_order(target, list(lanes))).reshape(4, -1)
+            self.slots = convert.packing_order(target)
         else:
             self.slots = np.arange(round_up(self.channels, target.lanes)).reshape(-1, target.lanes)
         self.span = self.slots.size // folds
