@@ -15,7 +15,7 @@ import numpy as np
 from falconet.graph import Array, Graph, ModelSpec, Node, Preprocessing, Provenance, Quantization
 from falconet.graph.graph import channel_axis, is_by_columns
 from falconet.graph.ops import AnyOp, require
-from falconet.graph.spec import Task
+from falconet.graph.spec import Detector, Task
 from falconet.graph.verifier import MAX_LAYERS, MAX_RANK
 
 MAX_LABEL_BYTES = 2**24
@@ -46,6 +46,7 @@ class Header(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
     outputs: tuple[Index, ...]
     auxiliary_outputs: tuple[Index, ...] = ()
     preprocessing: Preprocessing | None = None
+    detector: Detector | None = None
 
 
 class Labels(msgspec.Struct, forbid_unknown_fields=True):
@@ -91,6 +92,7 @@ def pack(spec: ModelSpec) -> tuple[Header, dict[str, Array]]:
         tuple(positions[name] for name in graph.outputs),
         tuple(positions[name] for name in graph.auxiliary_outputs),
         spec.preprocessing,
+        spec.detector,
     )
     return header, tensors
 
@@ -120,6 +122,7 @@ class _Pools:
 
 def unpack(header: Header, tensors: Mapping[str, Array]) -> ModelSpec:
     """The model, not yet verified."""
+    require((header.task == "detect") == bool(header.detector), "its task and detector disagree")
     pools = _Pools(tensors)
     labels = _unpack_labels(pools.left.pop("labels", None))
 
@@ -145,7 +148,7 @@ def unpack(header: Header, tensors: Mapping[str, Array]) -> ModelSpec:
         header.name,
         _with_a_scale_for_each_channel(graph),
         header.preprocessing,
-        header.task,
+        header.detector,
         labels.names,
         labels.ids,
         header.provenance,

@@ -9,9 +9,10 @@ from falconet.graph.activations import (
     SILU,
     Activation,
 )
+from falconet.graph.anchors import AnchorGrid
 from falconet.graph.builder import Builder, Tensor
 from falconet.graph.graph import Array, Graph, Node, Quantization
-from falconet.graph.spec import ModelSpec, Precision, Preprocessing, Provenance
+from falconet.graph.spec import Detector, Letterbox, ModelSpec, Precision, Preprocessing, Provenance
 
 __all__ = [
     "HARD_SIGMOID",
@@ -21,9 +22,12 @@ __all__ = [
     "SIGMOID",
     "SILU",
     "Activation",
+    "AnchorGrid",
     "Array",
     "Builder",
+    "Detector",
     "Graph",
+    "Letterbox",
     "ModelSpec",
     "Node",
     "Precision",

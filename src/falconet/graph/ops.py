@@ -12,6 +12,7 @@ import msgspec
 
 from falconet.errors import GraphError
 from falconet.graph.activations import Activation, BinaryKind
+from falconet.graph.anchors import AnchorGrid
 
 Shape = tuple[int, ...]
 Pair = tuple[int, int]
@@ -20,6 +21,7 @@ WeightShapes = Mapping[str, Shape]
 
 NO_PADDING: Padding = (0, 0, 0, 0)
 MAX_WINDOW = 1024
+MAX_BOXES = 2**16
 
 
 def require(condition: object, message: str) -> None:
@@ -355,6 +357,82 @@ class Resize(Op, frozen=True):
         return (_image(inputs[0])[0], *self.size)
 
 
+class Rows(Op, frozen=True):
+    """A detector's maps as one table: pixel by pixel, each one's channels in rows of `width`."""
+
+    width: int
+    arity = range(1, 65)
+
+    def output_shape(self, inputs: Sequence[Shape], weights: WeightShapes) -> Shape:
+        require(
+            self.width > 0 and all(_image(shape)[0] % self.width == 0 for shape in inputs),
+            f"the channels of {list(inputs)} do not divide into rows of {self.width}",
+        )
+        return (sum(map(math.prod, inputs)) // self.width, self.width)
+
+
+class Proposals(Op, frozen=True):
+    """The `count` likeliest regions, from a row of scores and a row of offsets for each anchor.
+
+    Scores are the logits of (background, object), or the object's alone. The best `candidates` are
+    decoded and clipped to the `image`. Those with a side under `least_side` go, and the rest pass
+    NMS at `iou`. Rows are (x1, y1, x2, y2) in the input's pixels, best first; spare ones are zero.
+    """
+
+    anchors: tuple[AnchorGrid, ...]
+    image: Pair
+    candidates: int = 6000
+    count: int = 300
+    iou: float = 0.7
+    least_side: float = 1.0
+    arity = range(2, 3)
+
+    def output_shape(self, inputs: Sequence[Shape], weights: WeightShapes) -> Shape:
+        check_anchors(self.anchors)
+        rows = sum(grid.count for grid in self.anchors)
+        require(
+            inputs[0] in ((rows, 1), (rows, 2)) and inputs[1] == (rows, 4),
+            f"needs scores and offsets for {rows} anchors, not {list(inputs)}",
+        )
+        require(
+            1 <= self.count <= self.candidates <= MAX_BOXES,
+            f"needs 1 <= count <= candidates <= {MAX_BOXES:,}",
+        )
+        require(0 <= self.iou <= 1, f"iou is {self.iou}, but must be from 0 to 1")
+        require(0 < min(self.image) <= max(self.image) <= 2**28, f"the image is {self.image}")
+        return (self.count, 4)
+
+
+class RoiPool(Op, frozen=True):
+    """The maximum of a feature map in each of `size` bins of each region, as in Fast R-CNN.
+
+    `scale` takes the regions' pixels to the map's. A region becomes one pixel of the output, with
+    channels ordered by bin row, bin column and then map channel, so the head is 1x1 convolutions.
+    """
+
+    size: Pair
+    scale: float
+    arity = range(2, 3)
+
+    def output_shape(self, inputs: Sequence[Shape], weights: WeightShapes) -> Shape:
+        channels, regions = _image(inputs[0])[0], inputs[1]
+        require(regions[1:] == (4,), f"needs regions of (count, 4), not {regions}")
+        require(all(1 <= side <= 32 for side in self.size), f"size is {self.size}, not 1 to 32")
+        require(0 < self.scale <= 1, f"scale is {self.scale}, but must be above 0 and at most 1")
+        return (self.size[0] * self.size[1] * channels, regions[0], 1)
+
+
+def check_anchors(grids: Sequence[AnchorGrid]) -> None:
+    for grid in grids:
+        require(min(grid.cells) > 0 and grid.sizes, f"a grid of {grid.cells} cells has no anchors")
+        sides = [side for size in grid.sizes for side in size]
+        require(
+            all(side > 0 for side in sides)
+            and all(abs(value) <= 1e6 for value in (*sides, *grid.origin, *grid.step)),
+            "an anchor is empty, or beyond a million pixels",
+        )
+
+
 AnyOp = (
     Input
     | Constant
@@ -375,4 +453,7 @@ AnyOp = (
     | ChannelShuffle
     | Pad
     | Resize
+    | Rows
+    | Proposals
+    | RoiPool
 )
