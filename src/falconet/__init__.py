@@ -42,7 +42,7 @@ if TYPE_CHECKING:
     from falconet.runtime.model import Model
     from falconet.vision.drawing import draw
     from falconet.vision.images import ImageError
-    from falconet.vision.results import Classification
+    from falconet.vision.results import Classification, Detections
 
     __version__: str
 
@@ -67,7 +67,7 @@ _EXPORTS = {
     "runtime.model": ("Model",),
     "vision.drawing": ("draw",),
     "vision.images": ("ImageError",),
-    "vision.results": ("Classification",),
+    "vision.results": ("Classification", "Detections"),
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 
@@ -86,6 +86,7 @@ __all__ = [
     "Comparison",
     "Conversion",
     "DataCheck",
+    "Detections",
     "Evaluation",
     "FalconetError",
     "Graph",

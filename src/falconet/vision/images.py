@@ -2,7 +2,7 @@
 
 import io
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import IO, TypeAlias
 
 import numpy as np
@@ -13,8 +13,8 @@ from PIL.JpegImagePlugin import JpegImageFile
 from falconet.errors import InputError, MissingExtraError
 
 Pixels: TypeAlias = NDArray[np.uint8]
+Turn: TypeAlias = tuple[bool, int, int]  # Swap the axes, then step along the rows and columns.
 Encoded: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
-ImageLike: TypeAlias = Encoded | Image.Image | Pixels
 
 MAX_PIXELS = 250_000_000
 
@@ -23,8 +23,8 @@ MAX_PIXELS = 250_000_000
 _OTHER_FORMATS = ("PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "JPEG2000", "AVIF")
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _STRIP = 256
-# EXIF orientation: whether to swap the axes, then the step along the rows and the columns.
-_UPRIGHT = {
+# By EXIF orientation.
+_UPRIGHT: dict[int, Turn] = {
     1: (False, 1, 1),
     2: (False, 1, -1),
     3: (False, -1, -1),
@@ -51,6 +51,22 @@ class FileSnapshot(os.PathLike[str]):
         return self.path
 
 
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """One picture of a video: upright RGB `pixels`, and its `time` in seconds from the first.
+
+    `index` counts every frame that the source gave, so a live source's drops leave gaps.
+    """
+
+    pixels: Pixels = field(repr=False)
+    source: str
+    index: int
+    time: float
+
+
+ImageLike: TypeAlias = Encoded | Image.Image | Pixels | Frame
+
+
 def read_pixels(image: ImageLike) -> Pixels:
     """HxW grey or HxWx3 colour pixels, with any strides. An opaque array is not copied.
 
@@ -58,6 +74,8 @@ def read_pixels(image: ImageLike) -> Pixels:
     """
     if isinstance(image, np.ndarray):
         return _opaque(_checked(image))
+    if isinstance(image, Frame):
+        return read_pixels(image.pixels)
     if not isinstance(image, str | os.PathLike | bytes | bytearray | memoryview | Image.Image):
         raise ImageError(
             "expected a path, encoded bytes, a PIL image or a uint8 array, "
@@ -75,6 +93,13 @@ def read_pixels(image: ImageLike) -> Pixels:
 def source_name(image: object) -> str | None:
     """The path of a picture that was given as one."""
     return os.fspath(image) if isinstance(image, str | os.PathLike) else None
+
+
+def origin(image: object) -> tuple[str | None, int | None, float | None]:
+    """A result's `source`, `frame` and `time`."""
+    if isinstance(image, Frame):
+        return image.source, image.index, image.time
+    return source_name(image), None, None
 
 
 def _describe(image: object) -> str:
@@ -164,9 +189,15 @@ def _from_pil(image: Image.Image) -> Pixels:
 def _upright(pixels: Pixels, loaded: Image.Image) -> Pixels:
     """The tag is read after loading, because some decoders apply it and then clear it."""
     try:
-        swap, down, across = _UPRIGHT[loaded.getexif().get(ExifTags.Base.Orientation, 1)]
+        how = _UPRIGHT[loaded.getexif().get(ExifTags.Base.Orientation, 1)]
     except Exception:  # Damaged metadata does not spoil the picture.
         return pixels
+    return turn(pixels, how)
+
+
+def turn(pixels: Pixels, how: Turn) -> Pixels:
+    """Rotate or mirror. Pixels are copied only where a row's order changes."""
+    swap, down, across = how
     turned = (pixels.swapaxes(0, 1) if swap else pixels)[::down, ::across]
     if not swap and across == 1:
         return turned
