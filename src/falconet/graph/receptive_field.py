@@ -45,12 +45,13 @@ def sees_whole_image(graph: Graph) -> set[str]:
     """The layers at or after a global pool or a fully connected layer, squeeze-excite included."""
     found: set[str] = set()
     for node in graph.nodes:
-        if _summarises(graph, node) or found.intersection(node.inputs):
+        if summarises(graph, node) or found.intersection(node.inputs):
             found.add(node.name)
     return found
 
 
-def _summarises(graph: Graph, node: Node) -> bool:
+def summarises(graph: Graph, node: Node) -> bool:
+    """Whether a layer turns a whole map into one position."""
     if isinstance(node.op, ops.Pool):
         # Exported files often spell a global average with the map's size.
         return node.op.kind == "average" and (node.op.kernel, (1, 1)) == (
@@ -65,7 +66,7 @@ def _extents(graph: Graph, axis: int) -> dict[str, int]:
     reaches = {graph.nodes[0].name: _Reach(np.stack([-pixels, pixels]), axis, 1)}
     for node in graph.nodes[1:]:
         inputs = [reaches.get(name) for name in node.inputs]
-        if any(inputs) and not _summarises(graph, node):
+        if any(inputs) and not summarises(graph, node):
             reaches[node.name] = _through(graph, node, inputs)
     sizes = {name: reach.ends.sum(axis=0).max() + 1 for name, reach in reaches.items()}
     return {name: round(max(float(size), 1)) for name, size in sizes.items()}
