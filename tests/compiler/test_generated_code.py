@@ -24,6 +24,8 @@ MULTIPLIES = {
     "avx2-vnni": (r"vfmadd\d+ps\s.*ymm", r"\{vex\}\s+vpdpbusd\s.*ymm"),
     "avx2": (r"vfmadd\d+ps\s.*ymm", r"vpmaddubsw\s.*ymm"),
     "sse2": (r"\smulps\s", r"\spmaddwd\s"),
+    "neon-i8mm": (r"fmla\s", r"sdot\s"),
+    "armv7": (r"vmla.f32\s", r"vmlal.s8\s"),
     "neon-dot": (r"fmla\s", r"sdot\s"),
     "neon": (r"fmla\s", r"smlal2?\s"),
 }
@@ -105,6 +107,7 @@ def test_the_fastest_target_that_the_cpu_lists_is_chosen():
         "avx512_vnni": "avx512-vnni",
         "avx_vnni": "avx2-vnni",
         "avx2": "avx2",
+        "i8mm": "neon-i8mm",
         "asimddp": "neon-dot",
     }
     expected = next((name for flag, name in best.items() if flag in flags), host_targets()[0].name)

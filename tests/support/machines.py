@@ -31,7 +31,15 @@ GUARD = 256
 POISON = 0xFF
 # Where the foreign program maps its memory, which lets the test write pointers beforehand.
 BASE = 0x2000_0000
-QEMU_CPUS = {"neon-dot": "cortex-a76", "neon": "cortex-a53", "avx2": "max", "sse2": "qemu64"}
+QEMU_CPUS = {
+    "neon-i8mm": "max",
+    "neon-dot": "cortex-a76",
+    "neon": "cortex-a53",
+    # No fused multiply-add and no integer division.
+    "armv7": "cortex-a8",
+    "avx2": "max",
+    "sse2": "qemu64",
+}
 # Map the file on standard input at BASE, shared and writable; call `main`; exit.
 START = {
     "x86_64": f"""mov $9, %eax; mov ${BASE}, %edi; mov %edi, %esi; mov $3, %edx; mov $17, %r10d
@@ -39,6 +47,8 @@ START = {
         mov $60, %eax; xor %edi, %edi; syscall""",
     "aarch64": f"""mov x8, 222; mov x0, {BASE}; mov x1, x0; mov x2, 3; mov x3, 17
         mov x4, 0; mov x5, 0; svc 0; bl main; mov x8, 93; mov x0, 0; svc 0""",
+    "armv7": f"""mov r7, #192; mov r0, #{BASE}; mov r1, r0; mov r2, #3; mov r3, #17
+        mov r4, #0; mov r5, #0; svc #0; bl main; mov r7, #1; mov r0, #0; svc #0""",
 }
 
 
@@ -47,12 +57,12 @@ def _zig():
 
 
 @cache
-def _start_object(architecture):
+def _start_object(architecture, triple):
     command = [
         _zig(),
         "clang",
         "-target",
-        f"{architecture}-linux-gnu",
+        triple,
         "-c",
         "-x",
         "assembler",
@@ -62,6 +72,23 @@ def _start_object(architecture):
     ]
     source = f".globl _start\n_start: {START[architecture]}\n"
     return subprocess.run(command, input=source.encode(), stdout=subprocess.PIPE, check=True).stdout
+
+
+def emulate(target, code, memory):
+    """The bytes that the object's `main` leaves, given `memory` at BASE."""
+    name = f"qemu-{target.architecture.removesuffix('v7')}"
+    if platform.system() != "Linux" or not shutil.which(name):
+        pytest.skip(f"{name} is not installed; Debian has it in qemu-user")
+    with tempfile.TemporaryDirectory() as folder:
+        start, main, program, image = (Path(folder, x) for x in ("a.o", "b.o", "run", "memory"))
+        start.write_bytes(_start_object(target.architecture, target.triple))
+        main.write_bytes(code)
+        subprocess.run([_zig(), "ld.lld", "-static", start, main, "-o", program], check=True)
+        memory.tofile(image)
+        with image.open("rb+") as file:
+            command = [name, "-cpu", QEMU_CPUS[target.name], program]
+            subprocess.run(command, stdin=file, check=True)
+        return np.fromfile(image, np.uint8)
 
 
 @dataclass(frozen=True)
@@ -194,7 +221,7 @@ class Compiled:
             library = backend.Library(code, ["main"])
             ctypes.CFUNCTYPE(None)(library.address("main"))()
         else:
-            memory = self._emulate(code, memory)
+            memory = emulate(self.machine, code, memory)
         untouched = np.ones(borrowed - self.workspace, bool)
         untouched[self.input - self.workspace :][: len(data)] = False
         for buffer, offset in self.offsets.items():
@@ -203,18 +230,3 @@ class Compiled:
             "a kernel wrote outside its buffer"
         )
         return memory
-
-    def _emulate(self, code, memory):
-        name = f"qemu-{self.machine.architecture}"
-        if platform.system() != "Linux" or not shutil.which(name):
-            pytest.skip(f"{name} is not installed; Debian has it in qemu-user")
-        with tempfile.TemporaryDirectory() as folder:
-            start, main, program, image = (Path(folder, x) for x in ("a.o", "b.o", "run", "memory"))
-            start.write_bytes(_start_object(self.machine.architecture))
-            main.write_bytes(code)
-            subprocess.run([_zig(), "ld.lld", "-static", start, main, "-o", program], check=True)
-            memory.tofile(image)
-            with image.open("rb+") as file:
-                command = [name, "-cpu", QEMU_CPUS[self.machine.name], program]
-                subprocess.run(command, stdin=file, check=True)
-            return np.fromfile(image, np.uint8)

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
-_BITS = {"i1": 1, "i8": 8, "i16": 16, "i32": 32, "i64": 64, "float": 32, "double": 64, "ptr": 64}
+_BITS = {"i1": 1, "i8": 8, "i16": 16, "i32": 32, "i64": 64, "float": 32, "double": 64}
 
 
 class Type(NamedTuple):
@@ -62,7 +62,7 @@ class Value:
 
     def _binary(self, integer: str, floating: str, other: "Operand") -> "Value":
         operation = floating + self.code.float_flags if self.type.is_float else integer
-        return self.code.emit(self.type, f"{operation} {self}, {self.like(other).name}")
+        return self.code.dialect.combine(self.type, operation, self, self.like(other))
 
     def __add__(self, other: "Operand") -> "Value":
         if self.type != POINTER:
@@ -113,9 +113,7 @@ class Value:
 
     def _compare(self, integer: str, floating: str, other: "Operand") -> "Value":
         test = f"fcmp {floating}" if self.type.is_float else f"icmp {integer}"
-        return self.code.emit(
-            BOOL.times(self.type.lanes), f"{test} {self}, {self.like(other).name}"
-        )
+        return self.code.dialect.combine(BOOL.times(self.type.lanes), test, self, self.like(other))
 
     def __lt__(self, other: "Operand") -> "Value":
         return self._compare("slt", "olt", other)
@@ -137,7 +135,7 @@ class Value:
             operation = "fpext" if source.bits < result.bits else "fptrunc"
         else:
             operation = "trunc" if source.bits > result.bits else "zext" if unsigned else "sext"
-        return self.code.emit(result, f"{operation} {self} to {result}")
+        return self.code.dialect.convert(result, operation, self)
 
     def view(self, element: Type) -> "Value":
         """The same bits, as lanes of another type."""
@@ -206,10 +204,26 @@ class Variable:
         self.set(self.get() + amount)
 
 
+@dataclass(frozen=True)
+class Dialect:
+    """How a CPU's arithmetic is written. `index` is the integer that is as wide as a pointer."""
+
+    index: Type = I64
+
+    def combine(self, result: Type, operation: str, a: Value, b: Value) -> Value:
+        return a.code.emit(result, f"{operation} {a}, {b.name}")
+
+    def convert(self, result: Type, operation: str, value: Value) -> Value:
+        return value.code.emit(result, f"{operation} {value} to {result}")
+
+
 class Code:
     """The body of one function. With `fused`, a float multiply and add may be rounded once."""
 
-    def __init__(self, parameters: Sequence[Type], fused: bool = False) -> None:
+    def __init__(
+        self, parameters: Sequence[Type], fused: bool = False, dialect: Dialect | None = None
+    ) -> None:
+        self.dialect = dialect or Dialect()
         self.parameters = [Value(self, type, f"%p{index}") for index, type in enumerate(parameters)]
         self.float_flags = " contract" if fused else ""
         self.declarations: set[str] = set()
@@ -321,16 +335,22 @@ class Code:
     def _label(self) -> str:
         return f"b{next(self._numbers)}"
 
+    def narrowed(self, number: Value) -> Value:
+        """A count or an offset as wide as a pointer, which is quicker on a 32-bit CPU."""
+        return number.to(self.dialect.index)
+
     @contextmanager
     def loop(self, count: Value | int) -> Iterator[Value]:
-        """Run the body `count` times, which must be at least once, with the index from 0."""
+        """Run the body `count` times, which must be at least once, with an int64 index from 0."""
         if count == 1:
             yield self.constant(I64, 0)
             return
-        counter, top, after = self.variable(self.constant(I64, 0)), self._label(), self._label()
+        count = self.narrowed(count) if isinstance(count, Value) else count
+        counter = self.variable(self.constant(self.dialect.index, 0))
+        top, after = self._label(), self._label()
         self.do(f"br label %{top}\n{top}:")
         index = counter.get()
-        yield index
+        yield index.to(I64, unsigned=True)
         counter.set(following := index + 1)
         self.do(f"br {following.equals(count)}, label %{after}, label %{top}\n{after}:")
 

@@ -131,12 +131,12 @@ class _DenseKernel(Kernel):
         """
         width, size = self.layer.width, self.tile.pixels
         with ExitStack() as loops:
-            length = self.rows * width
+            length = self.narrowed(self.rows) * width
             if not self.tile.crosses_rows:
                 rows = self.walk(self.rows, *zip(pointers, self.row_steps, strict=True))
                 pointers, length = loops.enter_context(rows), length.like(width)
             index = loops.enter_context(self.loop((length + (size - 1)) // size))
-            first = self.minimum(index * size, length - size)
+            first = self.minimum(self.narrowed(index) * size, length - size)
             columns = []
             for pointer, step, row_step in zip(
                 pointers, self.layer.pixel_steps, self.row_steps, strict=True
@@ -180,7 +180,7 @@ class _DenseKernel(Kernel):
         size = min(self.tile.step, reduction.run_words)
         whole, rest = divmod(reduction.run_words, size)
         with (
-            self.walk(rows, (self.rows.like(0), row_step)) as (row_start,),
+            self.walk(rows, (self.constant(self.dialect.index, 0), row_step)) as (row_start,),
             self.walk(taps, (row_start, tap_step)) as (run,),
         ):
             with self.walk(whole, (run, 4 * size)) as (offset,):

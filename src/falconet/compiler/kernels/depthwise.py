@@ -151,7 +151,7 @@ class _DepthwiseKernel(Kernel):
         self, row: Sequence[Value], source_step: int, index: Value, size: int, length: int
     ) -> list[Value]:
         """The pointers for a run of `size` pixels. The last run steps back to overlap."""
-        first = self.minimum(index * size, length - size)
+        first = self.minimum(self.narrowed(index) * size, length - size)
         steps = [source_step, *self.layer.pixel_steps[1:]]
         return [pointer + first * step for pointer, step in zip(row, steps, strict=True)]
 

@@ -68,7 +68,7 @@ class Kernel(Code):
     """
 
     def __init__(self, machine: Machine, first_channels: Sequence[int] = (0,)) -> None:
-        super().__init__(KERNEL_PARAMETERS, machine.fused)
+        super().__init__(KERNEL_PARAMETERS, machine.fused, machine.target.dialect)
         self.target = machine.target
         self.source, self.other, self.destination, self.record = self.parameters[:4]
         self.first_row, self.rows, self.blocks = self.parameters[4:]

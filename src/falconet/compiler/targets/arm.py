@@ -1,11 +1,11 @@
-"""AArch64 NEON, with and without the dot product."""
+"""AArch64 NEON: plain, with the dot product, and with the int8 matrix multiply."""
 
+import ctypes
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
-
-from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found, unused-ignore]
 
 from falconet.compiler.code import I8, I16, I32, VOID, Code, Type, Value, join
 from falconet.compiler.targets.base import Dot, Pieces, Target
@@ -15,6 +15,23 @@ from falconet.graph.headroom import longest_chain
 _YIELD_HINT = 1
 # A longer chain's weights would not stay in registers.
 _LONGEST_CHAIN = 4
+# Where each feature is reported: Linux's getauxval key and bit, and the name of Apple's sysctl.
+LINUX_FEATURE_BITS = {"dotprod": (16, 20), "i8mm": (26, 13)}
+APPLE_FEATURE_NAMES = {
+    "dotprod": "hw.optional.arm.FEAT_DotProd",
+    "i8mm": "hw.optional.arm.FEAT_I8MM",
+}
+
+
+def _host_has(feature: str) -> bool:
+    """LLVM reports neither feature on Linux, so the system is asked."""
+    if sys.platform == "darwin":
+        found, size = ctypes.c_int(), ctypes.c_size_t(ctypes.sizeof(ctypes.c_int))
+        name = APPLE_FEATURE_NAMES[feature].encode()
+        ctypes.CDLL(None).sysctlbyname(name, ctypes.byref(found), ctypes.byref(size), None, None)
+        return bool(found.value)
+    key, bit = LINUX_FEATURE_BITS[feature]
+    return sys.platform != "win32" and bool(ctypes.CDLL(None).getauxval(key) >> bit & 1)
 
 
 def _neon(name: str, result: Type, *arguments: Value) -> Value:
@@ -28,8 +45,7 @@ class Neon(Target):
     byte_offset = 128
 
     def host_has_features(self) -> bool:
-        # LLVM does not report the dot product on Linux. NumPy asks the system, there and on macOS.
-        return not self.features or bool(__cpu_features__["ASIMDDP"])
+        return all(map(_host_has, self.features))
 
     def byte_dot(self, runs: Array) -> Dot:
         if "dotprod" in self.features:
@@ -81,6 +97,7 @@ class _Chained(Dot):
 
 
 ARM_TARGETS = (
+    Neon("neon-i8mm", "generic", ("dotprod", "i8mm"), vector_bytes=16, registers=32),
     Neon("neon-dot", "generic", ("dotprod",), vector_bytes=16, registers=32),
     Neon("neon", "generic", (), vector_bytes=16, registers=32),
 )

@@ -12,7 +12,7 @@ from typing import ClassVar
 import llvmlite.binding as llvm
 import numpy as np
 
-from falconet.compiler.code import F32, I8, I16, I32, Code, Value, join
+from falconet.compiler.code import F32, I8, I16, I32, Code, Dialect, Value, join
 from falconet.graph.graph import Array
 
 Pieces = tuple[Value, ...]
@@ -74,6 +74,7 @@ class Target(ABC):
     vector_bytes: int
     registers: int
     architecture: ClassVar[str]
+    dialect: ClassVar[Dialect] = Dialect()
     # Where the byte multiplies are signed on both sides, memory holds each byte less 128.
     byte_offset: ClassVar[int] = 0
     # How inline assembly asks for a vector register.
@@ -84,6 +85,16 @@ class Target(ABC):
     @property
     def lanes(self) -> int:
         return self.vector_bytes // 4
+
+    @property
+    def triple(self) -> str:
+        """LLVM's name for this architecture where no system is asked for."""
+        return f"{self.architecture}-unknown-linux-gnu"
+
+    @property
+    def llvm_features(self) -> str:
+        """With `cpu`, what LLVM is told: the features, and any that only guide its choices."""
+        return ",".join(f"+{feature}" for feature in self.features)
 
     @property
     def is_host_architecture(self) -> bool:
@@ -111,7 +122,7 @@ class Target(ABC):
 
     @abstractmethod
     def round(self, floats: Value) -> Value:
-        """To the nearest int32, ties to even. Anything too low gives the lowest int32."""
+        """To the nearest int32, ties to even, up to 2**22. Below -2**22, no more than that."""
 
     @abstractmethod
     def pause(self, code: Code) -> None:
