@@ -11,13 +11,13 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from falconet.errors import FalconetError, GraphError
-from falconet.formats.falconet_header import Header, encode, pack, unpack
+from falconet.formats.falconet_header import Header, encode, least_version, pack, unpack
 from falconet.graph import Array, ModelSpec
 from falconet.graph.ops import require
-from falconet.graph.verifier import verify, verify_preprocessing
+from falconet.graph.verifier import verify, verify_detector, verify_preprocessing
 from falconet.storage import atomic_write
 
-VERSION = 1
+VERSION = 2
 _LFS_POINTER = b"version https://git-lfs"
 _KEY = "falconet"
 _STORED_TYPES = ("F32", "I8", "U8")
@@ -40,7 +40,7 @@ def write_model(spec: ModelSpec, path: Path) -> None:
         verify_model(spec)
         header, tensors = pack(spec)
         model = encode(header)
-        envelope = _Envelope(VERSION, _checksum(model, tensors), msgspec.Raw(model))
+        envelope = _Envelope(least_version(spec), _checksum(model, tensors), msgspec.Raw(model))
         with atomic_write(path) as draft:
             # safetensors makes a file that only its owner can read; a model gets the usual mode.
             draft.touch()
@@ -100,10 +100,13 @@ def _checksum(model: bytes, tensors: Mapping[str, Array]) -> str:
 
 
 def verify_model(spec: ModelSpec) -> None:
-    """Raise GraphError unless the graph is sound, and the preprocessing and labels fit it."""
+    """Raise GraphError unless the graph is sound, and all else in the model fits it."""
     verify(spec.graph)
     if spec.preprocessing is not None:
         verify_preprocessing(spec.preprocessing, spec.graph.input_shape)
     classes = math.prod(spec.graph.output_shapes[0])
+    if spec.detector is not None:
+        verify_detector(spec.detector, spec.graph, spec.preprocessing)
+        classes = spec.detector.class_count(spec.graph)
     for kind, values in (("labels", spec.labels), ("label ids", spec.label_ids)):
         require(len(values) in (0, classes), f"it has {len(values)} {kind} for {classes} classes")

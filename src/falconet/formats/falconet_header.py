@@ -14,8 +14,8 @@ import numpy as np
 
 from falconet.graph import Array, Graph, ModelSpec, Node, Preprocessing, Provenance, Quantization
 from falconet.graph.graph import channel_axis, is_by_columns
-from falconet.graph.ops import AnyOp, require
-from falconet.graph.spec import Detector, Task
+from falconet.graph.ops import AnyOp, Proposals, RoiPool, Rows, require
+from falconet.graph.spec import Detector, Letterbox, Task
 from falconet.graph.verifier import MAX_LAYERS, MAX_RANK
 
 MAX_LABEL_BYTES = 2**24
@@ -52,6 +52,17 @@ class Header(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
 class Labels(msgspec.Struct, forbid_unknown_fields=True):
     names: tuple[str, ...] = ()
     ids: tuple[str, ...] = ()
+
+
+def least_version(spec: ModelSpec) -> int:
+    """The first version of the format that can hold the model, so that older releases read it."""
+    steps = spec.preprocessing
+    needs_second = (
+        spec.detector is not None
+        or any(isinstance(node.op, Rows | Proposals | RoiPool) for node in spec.graph.nodes)
+        or (steps and (isinstance(steps.resize, Letterbox) or steps.interpolation == "linear"))
+    )
+    return 2 if needs_second else 1
 
 
 def encode(record: msgspec.Struct) -> bytes:

@@ -7,6 +7,7 @@ import math
 from typing import Any, Literal, Protocol
 
 import msgspec
+import numpy as np
 
 ActivationKind = Literal[
     "clip",
@@ -59,6 +60,25 @@ class Arithmetic(Protocol):
     def square_root(self, x: Any) -> Any: ...
 
 
+class _NumPy:
+    def maximum(self, a: Any, b: Any) -> Any:
+        return np.fmax(a, b)
+
+    def minimum(self, a: Any, b: Any) -> Any:
+        return np.fmin(a, b)
+
+    def power_of_two(self, exponent: Any) -> Any:
+        return np.ldexp(np.float32(1), exponent.astype(np.int32))
+
+    def exponent(self, x: Any) -> Any:
+        return (np.frexp(x)[1] - 1).astype(np.float32)
+
+    def square_root(self, x: Any) -> Any:
+        return np.sqrt(x)
+
+
+NUMPY = _NumPy()
+
 # Adding this pushes a float32's fraction out of its mantissa, which rounds it to a whole number.
 _ROUNDER = 1.5 * 2**23
 # ln 2 in two parts; the first has so few bits that its product with an exponent is exact.
@@ -84,7 +104,7 @@ def exp(on: Arithmetic, x: Any) -> Any:
     return polynomial(rest, series) * on.power_of_two(exponent)
 
 
-def _log(on: Arithmetic, x: Any) -> Any:
+def log(on: Arithmetic, x: Any) -> Any:
     x = on.minimum(on.maximum(x, 1e-37), 1e37)
     exponent = on.exponent(x * math.sqrt(2))
     mantissa = x * on.power_of_two(exponent * -1.0)
@@ -124,7 +144,7 @@ def activate(on: Arithmetic, activation: Activation | None, x: Any) -> Any:
         case "exp":
             return exp(on, x)
         case "log":
-            return _log(on, x)
+            return log(on, x)
         case "sqrt":
             return on.square_root(on.maximum(x, 0.0))
 

@@ -12,6 +12,7 @@ import numpy as np
 from falconet.errors import GraphError
 from falconet.graph import ops
 from falconet.graph.activations import Activation
+from falconet.graph.anchors import AnchorGrid
 from falconet.graph.graph import Array, Graph, Node, in_best_order
 
 PaddingSpec = int | ops.Pair | ops.Padding | Literal["same"]
@@ -253,3 +254,37 @@ class Builder:
 
     def softmax(self, x: Tensor, axis: int = 0) -> Tensor:
         return self.apply(ops.Softmax(axis), x)
+
+    def rows(self, maps: Sequence[Tensor], width: int, *, name: str | None = None) -> Tensor:
+        """A detector's maps as one table, with a row of `width` values for each anchor."""
+        return self.apply(ops.Rows(width), *maps, name=name)
+
+    def proposals(
+        self,
+        scores: Tensor,
+        offsets: Tensor,
+        anchors: Sequence[AnchorGrid],
+        *,
+        candidates: int = 6000,
+        count: int = 300,
+        iou: float = 0.7,
+        least_side: float = 1.0,
+        name: str | None = None,
+    ) -> Tensor:
+        """The `count` likeliest regions of the input; see ops.Proposals."""
+        _, height, width = self.input.shape
+        op = ops.Proposals(tuple(anchors), (height, width), candidates, count, iou, least_side)
+        return self.apply(op, scores, offsets, name=name)
+
+    def roi_pool(
+        self,
+        features: Tensor,
+        regions: Tensor,
+        size: int | ops.Pair,
+        scale: float,
+        *,
+        name: str | None = None,
+    ) -> Tensor:
+        """Each region's features as one pixel of an image one pixel wide; see ops.RoiPool."""
+        op = ops.RoiPool(_pair(size), scale)
+        return self.apply(op, features, regions, name=name or "roi_pool")

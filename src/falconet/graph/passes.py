@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Literal
 
 import msgspec
 import numpy as np
@@ -61,14 +62,20 @@ def with_float_inputs(graph: Graph) -> Graph:
     return replace(graph, nodes=tuple(nodes.values()))
 
 
-def ends_in_probabilities(graph: Graph) -> bool:
-    """Whether the first output has been through a softmax or a sigmoid."""
+def final_curve(graph: Graph) -> Literal["softmax", "sigmoid"] | None:
+    """What has made probabilities of the first output, if anything has."""
     node = graph[graph.outputs[0]]
     while isinstance(
         node.op, ops.Reshape | ops.Transpose | ops.Dropout | ops.Slice | ops.GlobalAveragePool
     ):
         node = graph[node.inputs[0]]
-    return isinstance(node.op, ops.Softmax) or getattr(node.op, "activation", None) == SIGMOID
+    if isinstance(node.op, ops.Softmax):
+        return "softmax"
+    return "sigmoid" if getattr(node.op, "activation", None) == SIGMOID else None
+
+
+def ends_in_probabilities(graph: Graph) -> bool:
+    return final_curve(graph) is not None
 
 
 def merge_pairs(graph: Graph, merge: Merge) -> Graph:

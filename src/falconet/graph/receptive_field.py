@@ -13,6 +13,7 @@ import numpy as np
 
 from falconet.graph import ops
 from falconet.graph.graph import Array, Graph, Node
+from falconet.graph.reference import rearrange
 from falconet.graph.sampling import resize_taps
 
 
@@ -42,7 +43,7 @@ def receptive_fields(graph: Graph) -> dict[str, ops.Pair | None]:
 
 
 def sees_whole_image(graph: Graph) -> set[str]:
-    """The layers at or after a global pool or a fully connected layer, squeeze-excite included."""
+    """The layers at or after a global pool, as in squeeze-excite, a linear layer or a region."""
     found: set[str] = set()
     for node in graph.nodes:
         if summarises(graph, node) or found.intersection(node.inputs):
@@ -58,7 +59,7 @@ def summarises(graph: Graph, node: Node) -> bool:
             graph.shapes[node.inputs[0]][1:],
             graph.shapes[node.name][1:],
         )
-    return isinstance(node.op, ops.GlobalAveragePool | ops.Linear)
+    return isinstance(node.op, ops.GlobalAveragePool | ops.Linear | ops.Proposals | ops.RoiPool)
 
 
 def _extents(graph: Graph, axis: int) -> dict[str, int]:
@@ -89,7 +90,7 @@ def _through(graph: Graph, node: Node, inputs: Sequence[_Reach | None]) -> _Reac
             return _across(reach, op.axis)
         case ops.Concat(axis=0) | ops.Slice(axis=0) | ops.ChannelShuffle() if len(after) == 3:
             return _union([_across(each, 0) for each in known])
-        case ops.Concat() | ops.Slice() | ops.Reshape() | ops.Transpose() | ops.Pad():
+        case ops.Concat() | ops.Slice() | ops.Reshape() | ops.Transpose() | ops.Pad() | ops.Rows():
             shapes = [graph.shapes[name] for name in node.inputs]
             parts = [
                 np.broadcast_to(each.ends if each else np.float32(-np.inf), (2, *shape))
@@ -156,16 +157,8 @@ def _sample(reach: _Reach, axis: int, size: int, taps: Sequence[Array], stride: 
 
 
 def _move(op: ops.Op, parts: Sequence[Array]) -> Array:
-    match op:
-        case ops.Concat():
-            return np.concatenate(parts, op.axis + 1)
-        case ops.Slice():
-            return parts[0].take(range(op.start, op.stop, op.step), op.axis + 1)
-        case ops.Reshape():
-            return parts[0].reshape(2, *op.shape)
-        case ops.Transpose():
-            return parts[0].transpose(0, *(axis + 1 for axis in op.order))
-    assert isinstance(op, ops.Pad)
+    if not isinstance(op, ops.Pad):
+        return rearrange(op, parts)
     sides = [(0, 0), *zip(op.before, op.after, strict=True)]
     return np.pad(parts[0], sides, constant_values=-np.inf)
 

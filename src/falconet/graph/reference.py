@@ -12,30 +12,11 @@ from typing import Any
 import numpy as np
 
 from falconet.graph import ops
-from falconet.graph.activations import activate, combine, exp
+from falconet.graph.activations import NUMPY, activate, combine, exp
+from falconet.graph.detection import pool_regions, propose
 from falconet.graph.fixed_point import fixed_point, integer_bias
 from falconet.graph.graph import Array, Graph, Node, Quantization, channel_axis
 from falconet.graph.sampling import pool_windows, resize_taps, root_powers
-
-
-class _NumPy:
-    def maximum(self, a: Any, b: Any) -> Any:
-        return np.fmax(a, b)
-
-    def minimum(self, a: Any, b: Any) -> Any:
-        return np.fmin(a, b)
-
-    def power_of_two(self, exponent: Any) -> Any:
-        return np.ldexp(np.float32(1), exponent.astype(np.int32))
-
-    def exponent(self, x: Any) -> Any:
-        return (np.frexp(x)[1] - 1).astype(np.float32)
-
-    def square_root(self, x: Any) -> Any:
-        return np.sqrt(x)
-
-
-NUMPY = _NumPy()
 
 
 def _by_channel(values: Array, batch: Array) -> Array:
@@ -122,8 +103,12 @@ def _float_layer(node: Node, inputs: Sequence[Array], ordered: bool) -> Array:
             result = powers / np.cumsum(powers, axis=op.axis + 1).take([-1], axis=op.axis + 1)
         case ops.Resize():
             result = _resize(op, x)
+        case ops.Proposals():
+            result = np.stack([propose(op, *image) for image in zip(*inputs, strict=True)])
+        case ops.RoiPool():
+            result = np.stack([pool_regions(op, *image) for image in zip(*inputs, strict=True)])
         case _:
-            result = _rearrange(op, inputs)
+            result = rearrange(op, inputs)
     return result
 
 
@@ -137,7 +122,7 @@ def batch_norm_affine(node: Node) -> tuple[Array, Array]:
     return factor.astype(np.float32), shift.astype(np.float32)
 
 
-def _rearrange(op: ops.Op, inputs: Sequence[Array]) -> Array:
+def rearrange(op: ops.Op, inputs: Sequence[Array]) -> Array:
     x = inputs[0]
     match op:
         case ops.Concat():
@@ -150,6 +135,9 @@ def _rearrange(op: ops.Op, inputs: Sequence[Array]) -> Array:
             return x.transpose(0, *(axis + 1 for axis in op.order))
         case ops.ChannelShuffle():
             return x.reshape(len(x), op.groups, -1, *x.shape[2:]).swapaxes(1, 2).reshape(x.shape)
+        case ops.Rows():
+            tables = [part.transpose(0, 2, 3, 1).reshape(len(x), -1, op.width) for part in inputs]
+            return np.concatenate(tables, axis=1)
         case ops.Pad():
             return np.pad(
                 x, [(0, 0), *zip(op.before, op.after, strict=True)], constant_values=op.value

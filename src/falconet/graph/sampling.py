@@ -9,6 +9,11 @@ from falconet.graph import ops
 from falconet.graph.graph import Array
 
 T = TypeVar("T")
+LOWEST = float(np.finfo(np.float32).min)
+# A region's edge is held within so many cells of the map's corner, so that it fits an integer.
+FARTHEST_CELL = 2.0**22
+# With this in place of a half, truncating rounds every float32 as C's `round` does.
+NEARLY_HALF = 0.5 - 2.0**-25
 
 
 def pool_windows(
@@ -29,6 +34,16 @@ def pool_windows(
             np.stack([first, last, stop - start if op.count_padding else last - first], axis=1)
         )
     return op, tables[0], tables[1]
+
+
+def region_bins(op: ops.RoiPool, regions: Array, axis: int, size: int) -> Array:
+    """(start, stop) in the map for each region and each of its bins down (axis 0) or across."""
+    edges = np.fmin(np.fmax(regions[:, 1 - axis :: 2] * op.scale, -FARTHEST_CELL), FARTHEST_CELL)
+    first, last = np.split(np.trunc(edges + np.copysign(NEARLY_HALF, edges)), 2, axis=1)
+    step = np.fmax(last - first + 1, 1) / op.size[axis]
+    cuts = np.arange(op.size[axis] + 1, dtype=np.float32) * step
+    bins = np.stack([np.floor(cuts[:, :-1]) + first, np.ceil(cuts[:, 1:]) + first], axis=-1)
+    return np.asarray(bins.clip(0, size), np.intp)
 
 
 def resize_taps(op: ops.Resize, axis: int, size: int) -> tuple[Array, Array, Array]:

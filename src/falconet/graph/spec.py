@@ -10,6 +10,8 @@ from falconet.graph.graph import Graph
 
 Precision = Literal["float32", "int8"]
 Task = Literal["classify", "detect"]
+ScoreKind = Literal["softmax", "sigmoid", "probabilities"]
+BoxKind = Literal["offsets", "corners", "centres"]
 Triple = tuple[float, float, float]
 
 
@@ -50,14 +52,17 @@ class Detector(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
     of all classes remain.
     """
 
-    scores: Literal["softmax", "sigmoid", "probabilities"]
+    scores: ScoreKind
     background: bool
-    boxes: Literal["offsets", "corners", "centres"]
+    boxes: BoxKind
     box_scale: tuple[float, float, float, float]
     anchors: tuple[AnchorGrid, ...] = ()
     iou: float = 0.45
     candidates: int = 400
     limit: int = 200
+
+    def class_count(self, graph: Graph) -> int:
+        return graph.output_shapes[0][-1] - self.background
 
 
 class Provenance(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

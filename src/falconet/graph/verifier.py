@@ -8,8 +8,17 @@ import numpy as np
 from falconet.errors import GraphError
 from falconet.graph.fixed_point import MAX_SUM, integer_bias
 from falconet.graph.graph import Graph, Node, channel_axis
-from falconet.graph.ops import BatchNorm, Constant, Conv, Input, Shape, require
-from falconet.graph.spec import Preprocessing
+from falconet.graph.ops import (
+    MAX_BOXES,
+    BatchNorm,
+    Constant,
+    Conv,
+    Input,
+    Shape,
+    check_anchors,
+    require,
+)
+from falconet.graph.spec import Detector, Letterbox, Preprocessing
 
 MAX_LAYERS = 10_000
 MAX_RANK = 6
@@ -49,10 +58,47 @@ def verify_preprocessing(preprocessing: Preprocessing, input_shape: Shape) -> No
         all(1e-6 <= value <= 1e6 for value in preprocessing.std),
         f"std is {preprocessing.std}, but must be above zero, on the 0-255 scale",
     )
+    if isinstance(resize := preprocessing.resize, Letterbox):
+        require(
+            all(0 <= level <= 255 for level in resize.fill),
+            f"the letterbox's fill is {resize.fill}, but must be on the 0-255 scale",
+        )
+    elif resize is not None:
+        require(
+            1 <= resize <= MAX_RESIZE, f"resize is {resize}, but must be from 1 to {MAX_RESIZE:,}"
+        )
+
+
+def verify_detector(detector: Detector, graph: Graph, preprocessing: Preprocessing | None) -> None:
+    """Raise GraphError unless a verified graph's outputs are the tables that `detector` reads."""
     require(
-        preprocessing.resize is None or 1 <= preprocessing.resize <= MAX_RESIZE,
-        f"resize is {preprocessing.resize}, but must be from 1 to {MAX_RESIZE:,}",
+        preprocessing is None or isinstance(preprocessing.resize, Letterbox | None),
+        "a detector must see the whole photo, stretched or letterboxed, and not a crop",
     )
+    has_offsets, shapes = detector.boxes == "offsets", graph.output_shapes
+    require(has_offsets or not detector.anchors, f"boxes given as {detector.boxes} take no anchors")
+    has_regions = has_offsets and not detector.anchors
+    tables = "scores, offsets and regions" if has_regions else "scores and boxes"
+    require(
+        len(shapes) == 2 + has_regions and all(len(shape) == 2 for shape in shapes),
+        f"a detector needs tables of {tables} as its outputs, not {shapes}",
+    )
+    (rows, columns), boxes, *regions = shapes
+    require(columns > detector.background, "the detector scores nothing but the background")
+    require(
+        boxes in ((rows, 4), (rows, 4 * columns)) and regions in ([], [(rows, 4)]),
+        f"scores of {shapes[0]} need four numbers for each box, not {shapes[1:]}",
+    )
+    check_anchors(detector.anchors)
+    anchors = sum(grid.count for grid in detector.anchors)
+    require(anchors in (0, rows), f"there are {anchors:,} anchors for {rows:,} rows of scores")
+    require(
+        all(1e-6 <= factor <= 1e6 for factor in detector.box_scale),
+        f"box_scale is {detector.box_scale}, but must be from 1e-6 to 1e6",
+    )
+    require(0 <= detector.iou <= 1, f"iou is {detector.iou}, but must be from 0 to 1")
+    for name, count in (("candidates", detector.candidates), ("limit", detector.limit)):
+        require(1 <= count <= MAX_BOXES, f"{name} is {count}, but must be from 1 to {MAX_BOXES:,}")
 
 
 def _verify_size(graph: Graph, node: Node) -> None:
