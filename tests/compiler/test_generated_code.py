@@ -43,7 +43,7 @@ def busiest_loop(assembly, multiply):
     return max((body for _, body in loops), key=lambda body: len(re.findall(multiply, body)))
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", [name for name in TARGETS if name != "wasm"])
 @pytest.mark.parametrize("precision", ["float32", "int8"])
 def test_the_pointwise_loop_multiplies_without_spilling(target, precision):
     net = Builder((192, 14, 14))

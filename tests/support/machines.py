@@ -1,7 +1,7 @@
 """Run a graph's compiled code for any target, with guard bytes around every buffer.
 
-A target runs on this CPU if it can, else under qemu-user. qemu has neither AVX-512 nor VNNI, so for
-those each instruction is replaced by its definition in Intel's manual, in portable LLVM IR.
+A target runs on this CPU if it can, else under qemu-user or Node. qemu has neither AVX-512 nor
+VNNI, so for those each instruction is replaced by its definition in Intel's manual, in LLVM IR.
 """
 
 import ctypes
@@ -17,6 +17,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from support import wasm
 
 from falconet.compiler import backend, driver, pipeline
 from falconet.compiler.code import F32, I8, I16, I32, I64, POINTER, Code, join
@@ -76,6 +77,8 @@ def _start_object(architecture, triple):
 
 def emulate(target, code, memory):
     """The bytes that the object's `main` leaves, given `memory` at BASE."""
+    if target.architecture == "wasm32":
+        return wasm.run_main(_zig(), code, memory, BASE)
     name = f"qemu-{target.architecture.removesuffix('v7')}"
     if platform.system() != "Linux" or not shutil.which(name):
         pytest.skip(f"{name} is not installed; Debian has it in qemu-user")
@@ -144,7 +147,7 @@ class Compiled:
 
     def __init__(self, graph, target, threads=1, preprocessing=None, classify=False):
         self.input_shape, self.machine = graph.input_shape, target
-        if target not in host_targets() and target.name not in QEMU_CPUS:
+        if target not in host_targets() and target.name not in (*QEMU_CPUS, "wasm"):
             target, self.machine = Modelled(**asdict(target)), host_targets()[0]
 
         def place(*arguments):

@@ -69,8 +69,7 @@ class Value:
             return self._binary("add", "fadd", other)
         if other == 0:
             return self
-        offset = other if isinstance(other, Value) else f"i64 {other}"
-        return self.code.emit(POINTER, f"getelementptr i8, {self}, {offset}")
+        return self.code.dialect.offset(self, other)
 
     def __sub__(self, other: "Operand") -> "Value":
         return self._binary("sub", "fsub", other)
@@ -215,6 +214,14 @@ class Dialect:
 
     def convert(self, result: Type, operation: str, value: Value) -> Value:
         return value.code.emit(result, f"{operation} {value} to {result}")
+
+    def offset(self, pointer: Value, amount: Operand) -> Value:
+        typed = amount if isinstance(amount, Value) else f"i64 {amount}"
+        return pointer.code.emit(POINTER, f"getelementptr i8, {pointer}, {typed}")
+
+    def cursor(self, value: Value) -> Value:
+        """A loop's cursor, as the body should use it."""
+        return value
 
 
 class Code:
@@ -361,7 +368,7 @@ class Code:
         """A loop in which each (start, step) cursor moves on by its step."""
         variables = [self.variable(start) for start, _ in cursors]
         with self.loop(count):
-            yield [variable.get() for variable in variables]
+            yield [self.dialect.cursor(variable.get()) for variable in variables]
             for variable, (_, step) in zip(variables, cursors, strict=True):
                 variable.add(step)
 

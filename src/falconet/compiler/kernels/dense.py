@@ -25,7 +25,7 @@ _UNROLLED_WORDS = 9
 
 def dense(layer: Convolution, row_counts: Sequence[int]) -> list[Part]:
     """The layer's kernels, tiled for calls that each compute one of `row_counts` rows."""
-    reduction = _Reduction(layer)
+    reduction = Reduction(layer)
     groups, lanes = layer.op.groups, layer.target.lanes
     outputs, (source_step, output_step) = len(layer.weight) // groups, layer.group_steps
     steps = zip(layer.accesses(), layer.pixel_steps, strict=True)
@@ -57,7 +57,7 @@ def dense(layer: Convolution, row_counts: Sequence[int]) -> list[Part]:
     return sorted(parts, key=lambda part: part.sources[0].offset)
 
 
-class _Reduction:
+class Reduction:
     """The input words that one output pixel sums over, as runs that lie together in memory."""
 
     def __init__(self, layer: Convolution) -> None:
@@ -81,7 +81,7 @@ class _DenseKernel(Kernel):
     def __init__(
         self,
         layer: Convolution,
-        reduction: _Reduction,
+        reduction: Reduction,
         firsts: Sequence[int],
         channels: int,
         tile: Tile,

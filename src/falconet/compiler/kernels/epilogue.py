@@ -8,6 +8,7 @@ import numpy as np
 from falconet.compiler.code import BOOL, F32, I8, I16, I32, Value, join
 from falconet.compiler.kernels import convert
 from falconet.compiler.kernels.kernel import Kernel
+from falconet.compiler.kernels.lane_shift import LaneShift
 from falconet.compiler.memory import View
 from falconet.compiler.targets import Target
 from falconet.graph.activations import activate
@@ -90,6 +91,9 @@ class Epilogue:
                 integer_bias(node).astype(np.int64) if self._recipe is None else self._recipe.offset
             )
             self._start = bias - blank_sum
+        self._lane_shift = None
+        if self._recipe is not None and not target.shifts_each_lane:
+            self._lane_shift = LaneShift(self._recipe.shift, self._start, node.weights["weight"])
 
     @property
     def views(self) -> list[View]:
@@ -120,12 +124,15 @@ class Epilogue:
         results = results.pick(convert.positions(order, np.arange(batch.span * len(batch.places))))
         for pixel, (destination, *_) in enumerate(batch.places):
             lanes = range(pixel * batch.span, pixel * batch.span + batch.count)
-            code.store(results.pick(lanes), destination + batch.first * self._output.item_bytes)
+            place = destination + batch.first * self._output.item_bytes
+            code.store(target.extract(results, lanes), place)
 
     def _fixed_point(self, code: Kernel, batch: Batch, recipe: FixedPoint) -> list[Value]:
         target = self._target
         shifted = [
             sums >> code.per_channel(I32, recipe.shift, batch.channels(slots))
+            if self._lane_shift is None
+            else self._lane_shift.apply(code, sums, batch.channels(slots))
             for sums, slots in zip(batch.sums, batch.slots, strict=True)
         ]
         order = np.concatenate(convert.in_pairs(target.narrowed_order, batch.slots))

@@ -98,7 +98,7 @@ class Kernel(Code):
     @contextmanager
     def holding_constants(self) -> Iterator[None]:
         """Load each `per_channel` vector once for the straight code inside, if there is room."""
-        self._held = {} if self.target.registers > 16 else None
+        self._held = {} if self.target.registers > 16 or self.target.loads_early else None
         yield
         self._held = None
 

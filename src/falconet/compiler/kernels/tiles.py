@@ -71,6 +71,13 @@ class TileChooser:
             if pixels > 1 and not holds and not (free >= 0 and target.multiplies_from_memory):
                 break
             step = dot.chain * (2 if pixels * columns * operand < 20 else 1)
+            if target.loads_early:
+                if (
+                    pixels > 1
+                    and pixels * columns + (pixels + columns) * operand >= target.registers
+                ):
+                    break
+                step = dot.chain
             if pixels <= self.width:
                 yield Tile(pixels, columns, False, holds, step)
             if pixels <= _MOST_POINTERS or not self.source_has_gaps:

@@ -8,6 +8,8 @@ from falconet.compiler.kernels.convolution import Convolution
 from falconet.compiler.kernels.dense import dense
 from falconet.compiler.kernels.depthwise import depthwise
 from falconet.compiler.kernels.kernel import Part
+from falconet.compiler.kernels.short_dense import DEEPEST_FILTER, short_dense
+from falconet.compiler.kernels.short_depthwise import MOST_TAPS, short_depthwise
 from falconet.compiler.kernels.sparse_input import sparse_input
 from falconet.compiler.kernels.winograd import SIZES, Winograd
 from falconet.compiler.plan.layer import VECTOR_CYCLES, Layer, Window
@@ -35,6 +37,16 @@ def _work(layers: Sequence[Layer]) -> float:
     return sum(layer.work for layer in layers)
 
 
+def _kernels(layer: Convolution, row_counts: Sequence[int]) -> list[Part]:
+    in_shorts, size = (
+        layer.node.is_integer and not layer.target.multiplies_bytes,
+        layer.weight[0].size,
+    )
+    if is_depthwise(layer.weight, layer.op.groups):
+        return short_depthwise(layer) if in_shorts and size <= MOST_TAPS else depthwise(layer)
+    return short_dense(layer) if in_shorts and size <= DEEPEST_FILTER else dense(layer, row_counts)
+
+
 def _direct(layer: Convolution) -> Layer:
     op, weight, output = layer.op, layer.weight, layer.output.buffer
     pixels = output.height * output.width / layer.target.lanes
@@ -46,7 +58,7 @@ def _direct(layer: Convolution) -> Layer:
         layer.node.name,
         output,
         tuple(view.buffer for view in (layer.source, *layer.epilogue.views[1:])),
-        (lambda _: depthwise(layer)) if channelwise else partial(dense, layer),
+        partial(_kernels, layer),
         max(multiplies, fetching)
         + min(multiplies, fetching) / 4
         + VECTOR_CYCLES * len(weight) * pixels,

@@ -7,13 +7,14 @@ import llvmlite.binding as llvm
 from falconet.compiler.targets.arm import ARM_TARGETS
 from falconet.compiler.targets.armv7 import ARMV7
 from falconet.compiler.targets.base import Target
+from falconet.compiler.targets.wasm import WASM
 from falconet.compiler.targets.x86 import X86_TARGETS
 from falconet.errors import FalconetError
 
 __all__ = ["TARGETS", "Target", "choose_target", "host_targets"]
 
 # Within an architecture, the fastest comes first.
-TARGETS: dict[str, Target] = {x.name: x for x in (*X86_TARGETS, *ARM_TARGETS, ARMV7)}
+TARGETS: dict[str, Target] = {x.name: x for x in (*X86_TARGETS, *ARM_TARGETS, ARMV7, WASM)}
 
 
 @cache

@@ -64,6 +64,27 @@ class UnfusedFloatDot(FloatDot):
         return self.target.settle(super().accumulate(sums, pixels, weights))
 
 
+class WidenedDot(Dot):
+    """Exact for any weights: the even and the odd bytes are multiplied apart, as 16-bit values."""
+
+    pieces = 2
+    temporaries = 3
+
+    def pack(self, weights: Array) -> Array:
+        return np.stack([weights[..., 0::2], weights[..., 1::2]], axis=-3).astype(np.int16)
+
+    def prepare(self, pixels: Value) -> Pieces:
+        pairs = pixels.view(I16)
+        return (pairs & 255).view(I32), pairs.shift_in_zeros(8).view(I32)
+
+    def accumulate(self, sums: Value, pixels: Sequence[Pieces], weights: Sequence[Pieces]) -> Value:
+        for word in zip(pixels, weights, strict=True):
+            for pixel, weight in zip(*word, strict=True):
+                product = self.target.multiply_pairs(pixel.view(I16), weight.view(I16))
+                sums = self.target.settle(sums + product)
+        return sums
+
+
 @dataclass(frozen=True)
 class Target(ABC):
     """An instruction set. `features` are LLVM's names for all that a CPU needs to run it."""
@@ -81,6 +102,11 @@ class Target(ABC):
     vector_constraint: ClassVar[str]
     # Whether a broadcast can add an offset to its address, so that pixels share one register.
     broadcasts_from_offsets: ClassVar[bool] = False
+    # Without these, int8 layers are multiplied as 16-bit values, and shifted by multiplying.
+    multiplies_bytes: ClassVar[bool] = True
+    shifts_each_lane: ClassVar[bool] = True
+    # Whether all the loads of a loop may come before its arithmetic, each in a register.
+    loads_early: ClassVar[bool] = False
 
     @property
     def lanes(self) -> int:
@@ -143,6 +169,12 @@ class Target(ABC):
             vector.type, f'call {vector.type} asm sideeffect "", "{constraint}"({vector})'
         )
 
+    def multiply_pairs(self, a: Value, b: Value) -> Value:
+        """The products of two vectors of int16, with neighbours added, as int32."""
+        products = a.to(I32) * b.to(I32)
+        even, odd = (products.pick(range(first, a.type.lanes, 2)) for first in range(2))
+        return even + odd
+
     def multiply_high(self, a: Value, b: Value) -> Value:
         """(a * b + 2**14) >> 15 on int16 lanes, where `b` is never -2**15."""
         size = self.vector_bytes // 2
@@ -154,6 +186,10 @@ class Target(ABC):
 
     @abstractmethod
     def _multiply_high(self, a: Value, b: Value) -> Value: ...
+
+    def extract(self, vector: Value, lanes: range) -> Value:
+        """Some lanes of a vector, in the form that is quickest to store."""
+        return vector.pick(lanes)
 
     def narrowed_order(self, low: Array, high: Array) -> Array:
         """Where `narrow` puts lanes: given a label for each lane, the labels of the result."""

@@ -5,10 +5,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
 
-import numpy as np
-
 from falconet.compiler.code import I8, I16, I32, VOID, Code, Type, Value
-from falconet.compiler.targets.base import Dot, Pieces, Target, portable_multiply_high
+from falconet.compiler.targets.base import Dot, Pieces, Target, WidenedDot, portable_multiply_high
 from falconet.graph.graph import Array
 from falconet.graph.headroom import longest_chain
 
@@ -49,7 +47,10 @@ class X86(Target):
         if any(feature.endswith("vnni") for feature in self.features):
             return _Vnni(self)
         chain = longest_chain(runs) if "avx2" in self.features else 0
-        return _Chained(self, chain) if chain else _Widened(self)
+        return _Chained(self, chain) if chain else WidenedDot(self)
+
+    def multiply_pairs(self, a: Value, b: Value) -> Value:
+        return self.instruction("pmaddwd", I32, a, b)
 
     def narrow(self, low: Value, high: Value) -> Value:
         name, element = ("packssdw", I16) if low.type.bits == 32 else ("packuswb", I8)
@@ -109,29 +110,6 @@ class _Chained(Dot):
         return self.target.settle(
             sums + self.target.instruction("pmaddwd", I32, pairs, pairs.like(1))
         )
-
-
-@dataclass(frozen=True)
-class _Widened(Dot):
-    """Exact for any weights: the even and the odd bytes are multiplied apart, as 16-bit values."""
-
-    target: X86
-    pieces = 2
-    temporaries = 3
-
-    def pack(self, weights: Array) -> Array:
-        return np.stack([weights[..., 0::2], weights[..., 1::2]], axis=-3).astype(np.int16)
-
-    def prepare(self, pixels: Value) -> Pieces:
-        pairs = pixels.view(I16)
-        return (pairs & 255).view(I32), pairs.shift_in_zeros(8).view(I32)
-
-    def accumulate(self, sums: Value, pixels: Sequence[Pieces], weights: Sequence[Pieces]) -> Value:
-        for word in zip(pixels, weights, strict=True):
-            for pixel, weight in zip(*word, strict=True):
-                product = self.target.instruction("pmaddwd", I32, pixel.view(I16), weight.view(I16))
-                sums = self.target.settle(sums + product)
-        return sums
 
 
 _AVX2 = ("avx2", "fma", "bmi", "bmi2", "lzcnt", "movbe", "f16c")
