@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from falconet.api.check import check
     from falconet.api.convert import Conversion, convert
     from falconet.api.evaluate import evaluate
+    from falconet.api.export import Export, export
     from falconet.api.inspect import inspect
     from falconet.api.load import load
     from falconet.api.models import ZooEntry, models
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from falconet.api.quantize import QuantizeReport, quantize
     from falconet.api.train import Training, train
     from falconet.data.survey import DataCheck
+    from falconet.deploy.parity import ParityError
     from falconet.errors import FalconetError, GraphError, InputError, MissingExtraError
     from falconet.evaluation.records import Evaluation
     from falconet.graph import (
@@ -41,8 +43,9 @@ if TYPE_CHECKING:
     from falconet.report.records import Comparison, Inspection
     from falconet.runtime.model import Model
     from falconet.vision.drawing import draw
-    from falconet.vision.images import ImageError
+    from falconet.vision.images import Frame, ImageError
     from falconet.vision.results import Classification, Detections
+    from falconet.vision.video import Video, VideoError
 
     __version__: str
 
@@ -51,6 +54,7 @@ _EXPORTS = {
     "api.check": ("check",),
     "api.convert": ("Conversion", "convert"),
     "api.evaluate": ("evaluate",),
+    "api.export": ("Export", "export"),
     "api.inspect": ("inspect",),
     "api.load": ("load",),
     "api.models": ("ZooEntry", "models"),
@@ -58,6 +62,7 @@ _EXPORTS = {
     "api.quantize": ("QuantizeReport", "quantize"),
     "api.train": ("Training", "train"),
     "data.survey": ("DataCheck",),
+    "deploy.parity": ("ParityError",),
     "errors": ("FalconetError", "GraphError", "InputError", "MissingExtraError"),
     "evaluation.records": ("Evaluation",),
     "graph": ("Activation", "Builder", "Graph", "ModelSpec", "Preprocessing", "Tensor"),
@@ -66,8 +71,9 @@ _EXPORTS = {
     "report.records": ("Comparison", "Inspection"),
     "runtime.model": ("Model",),
     "vision.drawing": ("draw",),
-    "vision.images": ("ImageError",),
+    "vision.images": ("Frame", "ImageError"),
     "vision.results": ("Classification", "Detections"),
+    "vision.video": ("Video", "VideoError"),
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 
@@ -88,7 +94,9 @@ __all__ = [
     "DataCheck",
     "Detections",
     "Evaluation",
+    "Export",
     "FalconetError",
+    "Frame",
     "Graph",
     "GraphError",
     "ImageError",
@@ -97,16 +105,20 @@ __all__ = [
     "MissingExtraError",
     "Model",
     "ModelSpec",
+    "ParityError",
     "Preprocessing",
     "QuantizeReport",
     "Tensor",
     "Training",
     "ZooEntry",
+    "Video",
+    "VideoError",
     "bench",
     "check",
     "convert",
     "draw",
     "evaluate",
+    "export",
     "inspect",
     "load",
     "models",

@@ -6,6 +6,7 @@ from falconet.cli.bench import bench
 from falconet.cli.check import check
 from falconet.cli.convert import convert
 from falconet.cli.evaluate import evaluate
+from falconet.cli.export import export
 from falconet.cli.inspect import inspect
 from falconet.cli.models import models
 from falconet.cli.output import complain
@@ -15,7 +16,7 @@ from falconet.cli.train import train
 
 
 @click.group(
-    commands=[predict, check, train, evaluate, quantize, bench, models, inspect, convert],
+    commands=[predict, check, train, evaluate, quantize, export, bench, models, inspect, convert],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="falconet", message="%(prog)s %(version)s")

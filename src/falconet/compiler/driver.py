@@ -50,7 +50,7 @@ def driver(machine: Machine, tables: Tables, kernels: Sequence[str]) -> dict[str
 
 def _calls(machine: Machine, tables: Tables, kernels: Sequence[str]) -> Code:
     """(regions, first, count): make calls of the schedule."""
-    code = Code([POINTER, I64, I64])
+    code = Code([POINTER, I64, I64], dialect=machine.target.dialect)
     regions, first, count = code.parameters
     start = _constants(code, regions) + (first * (8 * CALL_FIELDS) + tables.calls)
     flushing = machine.target.flushing_denormals(code) if machine.fused else nullcontext()
@@ -117,7 +117,7 @@ def _spinning(code: Code, target: Target, team: Value) -> Iterator[tuple[str, Va
 
 def _run(target: Target, tables: Tables) -> Code:
     """(team, input, first, count): run stages. The team's other pointers are already set."""
-    code = Code([POINTER, POINTER, I64, I64])
+    code = Code([POINTER, POINTER, I64, I64], dialect=target.dialect)
     team, source, first, count = code.parameters
     code.store(source, team + 8 * Region.INPUT)
     _write(code, team + BUSY, 1)
@@ -144,7 +144,7 @@ def _run(target: Target, tables: Tables) -> Code:
 
 def _work(target: Target, tables: Tables) -> Code:
     """(team, worker): take tasks from one mailbox until the team has been idle for a moment."""
-    code = Code([POINTER, I64])
+    code = Code([POINTER, I64], dialect=target.dialect)
     team, worker = code.parameters
     idle = code.variable(code.constant(I64, 0))
     with _spinning(code, target, team) as (done, yielding):
