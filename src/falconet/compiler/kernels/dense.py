@@ -160,7 +160,7 @@ class _DenseKernel(Kernel):
         weights = self.variable(self.record)
         for offset, count in self._each_step():
             sources = [source + offset for source, *_ in pixels]
-            self._multiply(sums, sources, weights.get(), count)
+            self._multiply(sums, sources, self.dialect.cursor(weights.get()), count)
             weights.add(count * self.word_bytes)
             if self.ahead is not None:
                 for line in range(0, count * self.ahead_step, ALIGNMENT):

@@ -32,7 +32,9 @@ _MOST_PIXELS = 14
 
 def depthwise(layer: Convolution) -> list[Part]:
     bands = choose_bands(layer)
-    width = layer.target.vector_bytes if layer.node.is_integer else ALIGNMENT // 4
+    # Where loads come early, those of more than one vector and two pixels would spill.
+    floats = layer.target.lanes if layer.target.loads_early else ALIGNMENT // 4
+    width = layer.target.vector_bytes if layer.node.is_integer else floats
     parts = []
     for blocks in channel_blocks(len(layer.weight), width):
         accesses = layer.accesses((blocks.start, blocks.step), (blocks.start, blocks.step))
@@ -164,6 +166,7 @@ class _DepthwiseKernel(Kernel):
     ) -> None:
         """Several pixels at a time: as many as fit the registers and load the fewest columns."""
         most = min(length, max(self.target.registers * 5 // 8 // len(self.slots), 1), _MOST_PIXELS)
+        most = min(most, 2) if self.target.loads_early else most
         size = min(
             range(1, most + 1),
             key=lambda size: -(-length // size) * (size * self.taps * 2 + self._columns_read(size)),

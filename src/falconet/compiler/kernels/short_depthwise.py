@@ -44,21 +44,19 @@ class _ShortDepthwiseKernel(Kernel):
         self.pairs = _pair_taps(*layer.weight.shape[2:])
         self.lane_channels = np.arange(2 * self.target.lanes).reshape(2, -1)
         self.records.add(self._packed_weights)
-        size = min(_PIXELS, layer.width)
+        self.pixels = min(_PIXELS, layer.width)
         accesses = layer.accesses((0, blocks.step), (0, blocks.step))
         block_steps, row_steps = zip(*((x.block_step, x.row_step) for x in accesses), strict=True)
-        with (
-            self.each_block(*zip(layer.pointers(self), block_steps, strict=True)) as pointers,
-            self.walk(self.rows, *zip(pointers, row_steps, strict=True)) as row,
-            self.walk(-(-layer.width // size), (self.constant(self.dialect.index, 0), size)) as (
-                x,
-            ),
-        ):
-            # The last tile steps back to overlap the one before.
-            first = self.minimum(x, layer.width - size) if layer.width % size else x
-            steps = zip(row, layer.pixel_steps, strict=True)
-            source, *places = (pointer + first * step for pointer, step in steps)
-            self._compute(source, places, size)
+        with self.each_block(*zip(layer.pointers(self), block_steps, strict=True)) as pointers:
+            # Those that find no register are read back just as they are needed, as loads are not.
+            vector, size = I16.times(self.lane_channels.size), self.target.vector_bytes
+            self.weights = [
+                [self.load(vector, self.record + (2 * pair + half) * size) for half in range(2)]
+                for pair in range(len(self.pairs))
+            ]
+            self.starts = [layer.epilogue.start(self, channels) for channels in self.lane_channels]
+            with self.walk(self.rows, *zip(pointers, row_steps, strict=True)) as row:
+                self._each_tile(row)
 
     def _packed_weights(self, block: int) -> Array:
         """(pairs, channels, 2), already widened: they are few."""
@@ -71,8 +69,16 @@ class _ShortDepthwiseKernel(Kernel):
                     packed[index, :, side] = filters[:, *tap]
         return packed
 
-    def _compute(self, source: Value, pointers: Sequence[Value], size: int) -> None:
-        layer, target, span = self.layer, self.target, self.lane_channels.size
+    def _each_tile(self, row: Sequence[Value]) -> None:
+        """The last tile steps back to overlap the one before."""
+        width, size = self.layer.width, self.pixels
+        with self.walk(-(-width // size), (self.constant(self.dialect.index, 0), size)) as (first,):
+            first = self.minimum(first, width - size) if width % size else first
+            steps = zip(row, self.layer.pixel_steps, strict=True)
+            self._compute(*(pointer + first * step for pointer, step in steps))
+
+    def _compute(self, source: Value, *pointers: Value) -> None:
+        layer, size, span = self.layer, self.pixels, self.lane_channels.size
 
         @cache
         def widened(offset: int) -> Value:
@@ -86,15 +92,12 @@ class _ShortDepthwiseKernel(Kernel):
         def offset(pixel: int, tap: Tap) -> int:
             return pixel * layer.pixel_step + tap[0] * layer.tap_row_step + tap[1] * layer.tap_step
 
-        starts = [layer.epilogue.start(self, channels) for channels in self.lane_channels]
-        sums = [list(starts) for _ in range(size)]
-        for index, (tap, partner) in enumerate(self.pairs):
-            inputs = [paired(offset(x, tap), offset(x, partner or tap)) for x in range(size)]
-            for half in range(2):
-                packed = self.record + (2 * index + half) * target.vector_bytes
-                weights = self.load(I16.times(span), packed, again=True)
-                for row, halves in zip(sums, inputs, strict=True):
-                    row[half] += target.multiply_pairs(halves[half], weights)
+        sums = [list(self.starts) for _ in range(size)]
+        for (tap, partner), weights in zip(self.pairs, self.weights, strict=True):
+            for pixel, row in enumerate(sums):
+                inputs = paired(offset(pixel, tap), offset(pixel, partner or tap))
+                for half in range(2):
+                    row[half] += self.target.multiply_pairs(inputs[half], weights[half])
         places = [
             [x + pixel * step for x, step in zip(pointers, layer.pixel_steps[1:], strict=True)]
             for pixel in range(size)

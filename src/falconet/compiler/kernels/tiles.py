@@ -72,10 +72,8 @@ class TileChooser:
                 break
             step = dot.chain * (2 if pixels * columns * operand < 20 else 1)
             if target.loads_early:
-                if (
-                    pixels > 1
-                    and pixels * columns + (pixels + columns) * operand >= target.registers
-                ):
+                loads = (pixels + columns) * operand
+                if pixels > 1 and pixels * columns + loads >= target.registers:
                     break
                 step = dot.chain
             if pixels <= self.width:

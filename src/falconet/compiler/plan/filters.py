@@ -38,10 +38,8 @@ def _work(layers: Sequence[Layer]) -> float:
 
 
 def _kernels(layer: Convolution, row_counts: Sequence[int]) -> list[Part]:
-    in_shorts, size = (
-        layer.node.is_integer and not layer.target.multiplies_bytes,
-        layer.weight[0].size,
-    )
+    in_shorts = layer.node.is_integer and not layer.target.multiplies_bytes
+    size = layer.weight[0].size
     if is_depthwise(layer.weight, layer.op.groups):
         return short_depthwise(layer) if in_shorts and size <= MOST_TAPS else depthwise(layer)
     return short_dense(layer) if in_shorts and size <= DEEPEST_FILTER else dense(layer, row_counts)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from falconet.compiler.code import I8, I16, I32, I64, POINTER, Code, Dialect, Type, Value
+from falconet.compiler.code import I8, I16, I32, I64, POINTER, Code, Dialect, Operand, Type, Value
 from falconet.compiler.targets.base import Dot, Target, WidenedDot
 from falconet.graph.graph import Array
 
@@ -16,19 +16,33 @@ def _simd(name: str, result: Type, *arguments: Value) -> Value:
     return arguments[0].code.call(result, f"llvm.wasm.{name}", *arguments)
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class _Displaced(Value):
+    """A pointer that is a constant `distance` past `base`."""
+
+    base: Value
+    distance: int
+
+
 class _Addressing(Dialect):
     """A load adds its constant offset for free, but only if LLVM knows that the sum cannot wrap."""
 
-    def offset(self, pointer: Value, amount: Value | int) -> Value:
+    def offset(self, pointer: Value, amount: Operand) -> Value:
+        if isinstance(amount, Value) and isinstance(pointer, _Displaced):
+            return pointer.base + amount + pointer.distance
         if isinstance(amount, Value) or amount < 0:
-            return super().offset(pointer, amount)
-        return pointer.code.emit(POINTER, f"getelementptr inbounds i8, {pointer}, i32 {amount}")
+            return self.cursor(super().offset(pointer, amount))
+        base, distance = pointer, int(amount)
+        if isinstance(pointer, _Displaced):
+            base, distance = pointer.base, distance + pointer.distance
+        moved = base.code.emit(POINTER, f"getelementptr inbounds i8, {base}, i32 {distance}")
+        return _Displaced(base.code, POINTER, moved.name, base, distance)
 
     def cursor(self, value: Value) -> Value:
-        # Seeing through a cursor, LLVM would rewrite the loop's addresses and forget that.
-        if value.type not in (POINTER, self.index):
+        # Seeing through a pointer, LLVM would rewrite the loop's addresses and forget that.
+        if value.type != POINTER:
             return value
-        return value.code.emit(value.type, f'call {value.type} asm "", "=r,0"({value})')
+        return value.code.emit(POINTER, f'call ptr asm "", "=r,0"({value})')
 
 
 @dataclass(frozen=True)
