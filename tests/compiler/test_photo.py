@@ -5,12 +5,14 @@ import mmap
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from support.machines import Compiled
 from torchvision.transforms import functional
 
 from falconet.compiler.targets import TARGETS, host_targets
-from falconet.graph import SIGMOID, Builder, Preprocessing
+from falconet.graph import SIGMOID, Builder, Letterbox, Preprocessing
+from falconet.graph.placement import place_photo
 from falconet.runtime.engine import Engine
 
 RAW = {"mean": (0, 0, 0), "std": (1, 1, 1)}
@@ -43,6 +45,56 @@ def test_any_size_of_photo_is_resized_as_torchvision_does(crop, resize, interpol
         error = engine.preprocess(pixels)[0] - expected
         assert np.abs(error).max() <= 1, size
         assert abs(error.mean()) < 0.15, size
+
+
+def two_taps(pixels, size):
+    planes = torch.from_numpy(pixels).permute(2, 0, 1)[None].double()
+    return torch.nn.functional.interpolate(planes, size, mode="bilinear")[0].numpy()
+
+
+@pytest.mark.parametrize("size", [(30, 45), (5, 3), (67, 8)])
+def test_linear_is_interpolation_without_antialiasing(size):
+    engine = Engine(identity((3, *size)), Preprocessing(**RAW, interpolation="linear"))
+    for shape in [*SIZES, (1, 40), (40, 1)]:
+        pixels = np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8)
+        assert np.abs(engine.preprocess(pixels)[0] - two_taps(pixels, size)).max() < 0.56, shape
+
+
+def test_a_letterbox_is_rounded_as_ultralytics_rounds_it():
+    random = np.random.default_rng(0)
+    for height, width in [(720, 1280), (5, 256), (7, 256), *random.integers(9, 3000, (500, 2))]:
+        gain = min(384 / height, 640 / width)
+        size = round(height * gain), round(width * gain)
+        corner = round((384 - size[0]) / 2 - 0.1), round((640 - size[1]) / 2 - 0.1)
+        for centred in (True, False):
+            place = place_photo((height, width), (384, 640), Letterbox(centred, (0, 0, 0)))
+            assert place == (*(corner if centred else (0, 0)), *size)
+
+
+@pytest.mark.parametrize("interpolation", ["linear", "bilinear", "bicubic"])
+@pytest.mark.parametrize("centred", [True, False])
+def test_a_letterbox_is_the_scaled_photo_on_its_fill(centred, interpolation):
+    box = Letterbox(centred, (114, 3.5, 255))
+    steps = Preprocessing(**RAW, resize=box, interpolation=interpolation)
+    engine = Engine(identity((3, 38, 51)), steps)
+    for size in [*SIZES, (1, 900), (900, 2), (28, 1000)]:
+        pixels = photo(*size)
+        top, left, height, width = place_photo(size, (38, 51), box)
+        expected = np.tile(np.reshape(box.fill, (3, 1, 1)), (1, 38, 51))
+        if interpolation == "linear":
+            scaled = two_taps(pixels, (height, width))
+        else:
+            mode = Image.Resampling[interpolation.upper()]
+            scaled = np.transpose(Image.fromarray(pixels).resize((width, height), mode), (2, 0, 1))
+        expected[:, top : top + height, left : left + width] = scaled
+        assert np.abs(engine.preprocess(pixels)[0] - expected).max() <= 1, size
+
+
+def test_a_letterbox_needs_no_more_scratch_than_it_asks_for():
+    steps = Preprocessing(**RAW, resize=Letterbox(True, (9, 9, 9)), interpolation="bicubic")
+    compiled = Compiled(identity((3, 16, 16)), host_targets()[0], 1, steps)
+    for size in [(59, 639), (639, 59), (19, 639)]:
+        assert (compiled.preprocess(np.full((*size, 3), 9, np.uint8)) == 9).all()
 
 
 def test_a_photo_of_the_right_size_and_a_flat_colour_are_unchanged():
@@ -87,15 +139,18 @@ def test_views_give_what_their_copies_give():
         np.testing.assert_array_equal(engine.preprocess(view), engine.preprocess(plain))
 
 
+@pytest.mark.parametrize(
+    "steps", [{}, {"interpolation": "linear", "resize": Letterbox(True, (7,) * 3)}]
+)
 @pytest.mark.parametrize("target", [target.name for target in host_targets()])
-def test_nothing_is_read_outside_the_callers_array(target):
+def test_nothing_is_read_outside_the_callers_array(target, steps):
     """The arrays touch pages that cannot be read, at one end and then at the other."""
     pages = np.frombuffer(mmap.mmap(-1, 10 * mmap.PAGESIZE), np.uint8)
     for guard in (pages[: mmap.PAGESIZE], pages[-mmap.PAGESIZE :]):
         assert not ctypes.CDLL(None).mprotect(ctypes.c_void_p(guard.ctypes.data), mmap.PAGESIZE, 0)
     inside = pages[mmap.PAGESIZE : -mmap.PAGESIZE]
     inside[:] = 7
-    engine = Engine(identity((3, 9, 21)), Preprocessing(**RAW), target=target)
+    engine = Engine(identity((3, 9, 21)), Preprocessing(**RAW, **steps), target=target)
     for shape in [(1, 1, 3), (5, 4, 3), (3, 11, 3), (40, 43, 3), (6, 33), (9, 22, 4)]:
         size = np.prod(shape)
         for pixels in (inside[:size], inside[-size:]):

@@ -15,6 +15,7 @@ from functools import cache
 from pathlib import Path
 from unittest import mock
 
+import msgspec
 import numpy as np
 import pytest
 from support import wasm
@@ -145,7 +146,8 @@ def _guarded_places(stages, kept, extended):
 class Compiled:
     """`run` and `classify` are the Engine's, on any target, and check the guards afterwards."""
 
-    def __init__(self, graph, target, threads=1, preprocessing=None, classify=False):
+    def __init__(self, graph, target, threads=1, preprocessing=None, classify=False, detector=None):
+        self.preprocessing = preprocessing
         self.input_shape, self.machine = graph.input_shape, target
         if target not in host_targets() and target.name not in (*QEMU_CPUS, "wasm"):
             target, self.machine = Modelled(**asdict(target)), host_targets()[0]
@@ -155,7 +157,7 @@ class Compiled:
             return self.offsets, size
 
         with mock.patch.object(pipeline, "place_buffers", place):
-            options = Options(target, threads, preprocessing, classify)
+            options = Options(target, threads, preprocessing, classify, detector)
             self.functions, self.program = pipeline.generate(graph, options)
         self.manifest, self.weights = self.program.manifest, self.program.borrow_weights(graph)
         self.constants = round_up((threads + 1) * driver.MAILBOX_BYTES)
@@ -177,21 +179,35 @@ class Compiled:
         classes = self._read(memory, ranking.classes).view(np.int32)[:top]
         return classes, self._read(memory, ranking.probabilities)[classes]
 
+    def detect(self, pixels, conf):
+        memory = self._execute_photo(pixels, self.manifest.stages, 1, conf)
+        count, xyxy, confidence, class_id = (
+            self._read(memory, tensor) for tensor in msgspec.structs.astuple(self.manifest.boxes)
+        )
+        count = count.view(np.int32).item()
+        return xyxy[:count], confidence[:count], class_id.view(np.int32)[:count]
+
     def _read(self, memory, tensor):
         return np.ndarray(
             tensor.shape, np.float32, memory.data, self.workspace + tensor.offset
         ).copy()
 
-    def _execute_photo(self, pixels, last, top):
+    def _execute_photo(self, pixels, last, top, conf=0):
         height, width, channels = pixels.shape
-        room = scratch_bytes(self.input_shape, height, width, channels)
+        room = scratch_bytes(self.input_shape, self.preprocessing, height, width, channels)
         photo, scratch = self.manifest.photo, round_up(pixels.size)
 
         def describe(memory, base):
             start = base + self.input
             layout = (start, width, height, width * channels, channels, 0, 1, 2)
             REQUEST.pack_into(
-                memory.data, self.workspace + photo.request, *layout, start + scratch, room, top
+                memory.data,
+                self.workspace + photo.request,
+                *layout,
+                start + scratch,
+                room,
+                top,
+                conf,
             )
 
         data = pixels.tobytes().ljust(scratch + room * photo.bands, b"\xff")

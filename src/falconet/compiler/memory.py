@@ -44,6 +44,8 @@ class Buffer:
     points_to: str | None = None
     # The number of the one task that uses this buffer, among several that run at once.
     thread: int | None = None
+    # The buffer that this one is a part of, and its offset there.
+    within: "tuple[Buffer, int] | None" = None
 
     @staticmethod
     def flat(size: int, region: Region = Region.WORKSPACE) -> "Buffer":

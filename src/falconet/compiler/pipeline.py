@@ -12,23 +12,26 @@ from falconet.compiler.driver import CALLS, RUN, WORK
 from falconet.compiler.kernels.elementwise import Operand
 from falconet.compiler.kernels.kernel import Machine
 from falconet.compiler.kernels.photo import prepare_photo
+from falconet.compiler.kernels.search import Search, start_in_photo
 from falconet.compiler.kernels.top_k import top_k
 from falconet.compiler.linker import link
 from falconet.compiler.memory import Buffer, Region, View
 from falconet.compiler.options import Options
 from falconet.compiler.plan.arena import place_buffers
+from falconet.compiler.plan.detection import search_layers
 from falconet.compiler.plan.fusion import fuse
 from falconet.compiler.plan.layer import Layer
 from falconet.compiler.plan.layout import lay_out
 from falconet.compiler.plan.lowering import Lowering
 from falconet.compiler.plan.schedule import Scheduler
-from falconet.compiler.program import Manifest, Photo, Program, Ranking, Tensor
+from falconet.compiler.program import Boxes, Manifest, Photo, Program, Ranking, Tensor
 from falconet.compiler.request import REQUEST
 from falconet.graph import ops
 from falconet.graph.activations import SIGMOID
 from falconet.graph.graph import Graph, Node
 from falconet.graph.passes import ends_in_probabilities, for_inference, with_float_inputs
-from falconet.graph.verifier import verify, verify_preprocessing
+from falconet.graph.spec import Letterbox
+from falconet.graph.verifier import verify, verify_detector, verify_preprocessing
 
 # Rough cycles to make one value of the network's input from a photo.
 _PHOTO_CYCLES = 4
@@ -49,7 +52,8 @@ def generate(graph: Graph, options: Options) -> tuple[dict[str, Code], Program]:
     # One fused multiply-add would make an int8 model's answers differ from CPU to CPU.
     machine = Machine(options.target, fused=not graph.is_quantized)
     request, pixels = Buffer.flat(REQUEST.size), View.row_major(graph.input_shape)
-    outputs = [View.row_major(shape) for shape in graph.output_shapes]
+    views = lay_out(graph, machine.target)
+    outputs = [_as_output(views[name]) for name in graph.outputs]
     kept = [request, *(view.buffer for view in outputs)]
 
     before: list[Layer] = []
@@ -71,11 +75,17 @@ def generate(graph: Graph, options: Options) -> tuple[dict[str, Code], Program]:
             Layer.of("answer", [top_k(machine, scores.buffer, request, classes.buffer)], 1)
         )
         kept += [probabilities.buffer, classes.buffer]
+    search = None
+    if options.detector is not None:
+        verify_detector(options.detector, graph, options.preprocessing)
+        search = Search(options.detector, outputs[0])
+        after += _detection(machine, graph, options, search, request, outputs)
+        kept.append(search.buffer)
 
     scheduler = Scheduler(machine)
     sections = [
         [scheduler.tasks(stage) for stage in fuse(layers, options.threads, kept)]
-        for layers in (before, list(_network(machine, graph, outputs)), after)
+        for layers in (before, list(_network(machine, graph, views, outputs)), after)
     ]
     stages = [stage for section in sections for stage in section]
     # The caller writes the request first, and the network's first stage reads the pixels as input.
@@ -84,7 +94,7 @@ def generate(graph: Graph, options: Options) -> tuple[dict[str, Code], Program]:
     functions, constants, borrowed = link(machine, stages, offsets)
 
     def tensor(view: View) -> Tensor:
-        return Tensor(offsets[view.buffer], view.shape)
+        return Tensor(offsets[view.buffer] + view.offset, view.shape)
 
     names = [
         [call.layer for tasks in section for task in tasks for call in task] for section in sections
@@ -100,16 +110,45 @@ def generate(graph: Graph, options: Options) -> tuple[dict[str, Code], Program]:
         calls=tuple(names[1]),
         borrowed=borrowed,
         photo=Photo(offsets[request], tensor(pixels), bands) if before else None,
-        ranking=Ranking(tensor(probabilities), tensor(classes)) if after else None,
+        ranking=Ranking(tensor(probabilities), tensor(classes)) if options.classify else None,
+        boxes=search and Boxes(*(tensor(search.view(x)) for x in Boxes.__struct_fields__)),
     )
     return functions, Program(manifest, constants)
 
 
-def _network(machine: Machine, graph: Graph, outputs: list[View]) -> Iterator[Layer]:
-    views = lay_out(graph, machine.target)
+def _as_output(view: View) -> View:
+    """Where the caller reads a tensor. A float32 table with no gaps needs no copy."""
+    is_whole = view.buffer.size == 4 * math.prod(view.shape)
+    if len(view.shape) == 2 and view.quantization is None and is_whole:
+        return replace(view, planar=True)
+    return View.row_major(view.shape)
+
+
+def _network(
+    machine: Machine, graph: Graph, views: dict[str, View], outputs: list[View]
+) -> Iterator[Layer]:
     source = View.row_major(graph.input_shape, Region.INPUT)
     for node in graph.nodes:
         inputs = [views[name] for name in node.inputs] or [source]
         yield from Lowering(machine, node.name).node(node, inputs, views[node.name])
     for name, output in zip(graph.outputs, outputs, strict=True):
-        yield Lowering(machine, name).map(Operand.of(output), [Operand.of(views[name])])
+        if output.buffer is not views[name].buffer:
+            yield Lowering(machine, name).map(Operand.of(output), [Operand.of(views[name])])
+
+
+def _detection(
+    machine: Machine,
+    graph: Graph,
+    options: Options,
+    search: Search,
+    request: Buffer,
+    outputs: list[View],
+) -> Iterator[Layer]:
+    assert options.preprocessing is not None, "boxes lie in a photo"
+    (_, height, width), resize = graph.input_shape, options.preprocessing.resize
+    padding = resize if isinstance(resize, Letterbox) else None
+    if search.has_regions:
+        regions = Operand.of(search.view("regions"))
+        yield Lowering(machine, "answer").map(regions, [Operand.of(outputs[2])])
+    start = start_in_photo(machine, search, request, (height, width), padding)
+    yield from search_layers(machine, "answer", search, start, outputs[1])

@@ -48,6 +48,18 @@ class Ranking(msgspec.Struct, frozen=True):
     classes: Tensor
 
 
+class Boxes(msgspec.Struct, frozen=True):
+    """The last stages give `count` boxes in the photo's pixels, best first.
+
+    `count` and `class_id` are int32. The other tensors have room for the detector's limit.
+    """
+
+    count: Tensor
+    xyxy: Tensor
+    confidence: Tensor
+    class_id: Tensor
+
+
 class Manifest(msgspec.Struct, frozen=True):
     """`network` is the range of stages that take the input to the outputs.
 
@@ -66,6 +78,7 @@ class Manifest(msgspec.Struct, frozen=True):
     borrowed: dict[str, int]
     photo: Photo | None
     ranking: Ranking | None
+    boxes: Boxes | None
 
 
 @dataclass(frozen=True)

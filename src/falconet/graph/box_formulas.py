@@ -15,7 +15,7 @@ from falconet.graph.spec import BoxKind, ScoreKind
 # A softmax's powers are added up in so many running sums, and then by halves.
 SUM_LANES = 8
 # As in Detectron and torchvision, an offset makes a side at most 62.5 times as long.
-_MOST_GROWTH = math.log(1000 / 16)
+MOST_GROWTH = math.log(1000 / 16)
 # Far more than the formulas' own error, so that the floor turns away nothing that would pass.
 _SLACK = 1e-3
 
@@ -46,7 +46,7 @@ def corners(
         low, high = anchor
         size = high - low
         first = first * size + (size * 0.5 + low)
-        second = exp(on, on.minimum(second, _MOST_GROWTH)) * size
+        second = exp(on, on.minimum(second, MOST_GROWTH)) * size
     half = second * 0.5
     return first - half, first + half
 

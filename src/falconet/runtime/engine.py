@@ -3,6 +3,7 @@
 import os
 import weakref
 from collections.abc import Callable
+from numbers import Real
 from typing import TypeVar
 
 import numpy as np
@@ -11,8 +12,9 @@ from falconet.compiler.options import Options
 from falconet.compiler.request import REQUEST, scratch_bytes
 from falconet.compiler.targets import choose_target
 from falconet.errors import FalconetError, InputError
+from falconet.graph.detection import DEFAULT_CONFIDENCE, Found
 from falconet.graph.graph import Array, Graph
-from falconet.graph.spec import Preprocessing
+from falconet.graph.spec import Detector, Preprocessing
 from falconet.runtime.code_cache import cached_program, compiled_program
 from falconet.runtime.profile import layer_times
 from falconet.runtime.threads import default_threads
@@ -66,7 +68,8 @@ os.register_at_fork(after_in_child=_after_fork)
 
 
 class Engine:
-    """With `preprocessing` it also takes pixels, and with `classify` it ranks the classes."""
+    """With `preprocessing` it also takes pixels. With `classify` it then ranks their classes, and
+    with a `detector` it finds their boxes."""
 
     def __init__(
         self,
@@ -74,6 +77,7 @@ class Engine:
         preprocessing: Preprocessing | None = None,
         *,
         classify: bool = False,
+        detector: Detector | None = None,
         threads: int | None = None,
         target: str | None = None,
         cache: bool = True,
@@ -83,11 +87,12 @@ class Engine:
             raise FalconetError(
                 f"threads is {threads!r}, but must be a whole number from 1 to {MAX_THREADS}"
             )
-        options = Options(choose_target(target), threads, preprocessing, classify)
+        options = Options(choose_target(target), threads, preprocessing, classify, detector)
         program = (cached_program if cache else compiled_program)(graph, options)
         self.threads, self.target = threads, options.target.name
         self.workspace_bytes = program.manifest.workspace_bytes
         self._input_shape, self._manifest = graph.input_shape, program.manifest
+        self._preprocessing = preprocessing
         self._pool = _Pool(Executable(program, graph))
         weakref.finalize(self, self._pool.close)
 
@@ -148,14 +153,44 @@ class Engine:
 
         return self._pool.use(work, alone)
 
+    def detect(
+        self,
+        pixels: Array,
+        bgr: bool = False,
+        conf: float = DEFAULT_CONFIDENCE,
+        alone: bool = False,
+    ) -> Found:
+        """The boxes in uint8 pixels whose confidence is `conf` or more, from one native call."""
+        boxes = self._manifest.boxes
+        assert boxes is not None
+        check_confidence(conf)
+
+        def work(workspace: Workspace) -> Found:
+            self._run_photo(workspace, pixels, bgr, self._manifest.stages, conf=conf)
+            count = workspace.view(boxes.count, np.int32).item()
+            return Found(
+                workspace.view(boxes.xyxy)[:count].copy(),
+                workspace.view(boxes.confidence)[:count].copy(),
+                workspace.view(boxes.class_id, np.int32)[:count].copy(),
+            )
+
+        return self._pool.use(work, alone)
+
     def _run_photo(
-        self, workspace: Workspace, pixels: Array, bgr: bool, last: int, top: int = 1
+        self,
+        workspace: Workspace,
+        pixels: Array,
+        bgr: bool,
+        last: int,
+        top: int = 1,
+        conf: float = 0.0,
     ) -> None:
-        photo = self._manifest.photo
+        photo, steps = self._manifest.photo, self._preprocessing
         assert photo is not None
+        assert steps is not None
         pixels, colours = _readable(pixels, bgr)
         (height, width, _), (row_stride, pixel_stride, _) = pixels.shape, pixels.strides
-        room = scratch_bytes(self._input_shape, height, width, pixel_stride)
+        room = scratch_bytes(self._input_shape, steps, height, width, pixel_stride)
         layout = (pixels.ctypes.data, width, height, row_stride, pixel_stride, *colours)
         REQUEST.pack_into(
             workspace.memory.data,
@@ -164,6 +199,7 @@ class Engine:
             workspace.scratch(room * photo.bands),
             room,
             top,
+            conf,
         )
         workspace.run(workspace.address + photo.pixels.offset, 0, last)
 
@@ -171,6 +207,11 @@ class Engine:
         """Each layer's milliseconds on one thread."""
         source = np.random.default_rng(0).standard_normal(self._input_shape, np.float32)
         return self._pool.use(lambda workspace: layer_times(workspace, source, repeats), alone=True)
+
+
+def check_confidence(conf: float) -> None:
+    if not isinstance(conf, Real) or not 0 <= conf <= 1:
+        raise FalconetError(f"conf is {conf!r}, but must be a probability, from 0 to 1")
 
 
 def _readable(pixels: Array, bgr: bool) -> tuple[Array, tuple[int, int, int]]:

@@ -7,12 +7,14 @@ from typing import TypeVar, cast, overload
 import numpy as np
 
 from falconet.errors import FalconetError
-from falconet.graph import Array, ModelSpec, Precision, ops
-from falconet.graph.passes import ends_in_probabilities
-from falconet.runtime.engine import Engine
-from falconet.vision.images import ImageLike, Pixels, read_pixels, source_name
-from falconet.vision.results import Classification
-from falconet.vision.streams import OnError, Source, expand, is_many, map_ahead
+from falconet.graph import Array, ModelSpec, Precision
+from falconet.graph.detection import DEFAULT_CONFIDENCE
+from falconet.graph.passes import final_curve
+from falconet.graph.spec import Task
+from falconet.runtime.engine import Engine, check_confidence
+from falconet.vision.images import ImageLike, Pixels, origin, read_pixels
+from falconet.vision.results import Classification, Detections, Result
+from falconet.vision.streams import Item, OnError, Source, expand, is_many, map_ahead
 
 T = TypeVar("T")
 
@@ -23,6 +25,8 @@ PRESENT = 0.5
 
 def class_count(spec: ModelSpec) -> int | None:
     """How many classes the model scores, or None if its outputs are something else."""
+    if spec.detector is not None:
+        return spec.detector.class_count(spec.graph)
     shapes = spec.graph.output_shapes
     if len(shapes) != 1 or sum(size > 1 for size in shapes[0]) > 1:
         return None
@@ -35,14 +39,8 @@ def class_labels(spec: ModelSpec) -> tuple[str, ...]:
 
 
 def is_multi_label(spec: ModelSpec) -> bool:
-    """Whether the network ends in a sigmoid, so that each class is judged on its own."""
-    graph = spec.graph
-    node = graph[graph.outputs[0]]
-    if not ends_in_probabilities(graph):
-        return False
-    while not (isinstance(node.op, ops.Softmax) or hasattr(node.op, "activation")):
-        node = graph[node.inputs[0]]
-    return not isinstance(node.op, ops.Softmax)
+    """Whether a classifier ends in a sigmoid, so that each class is judged on its own."""
+    return spec.task == "classify" and final_curve(spec.graph) == "sigmoid"
 
 
 def check_can_answer(spec: ModelSpec) -> None:
@@ -93,10 +91,15 @@ class Model:
         self.engine = Engine(
             spec.graph,
             spec.preprocessing,
-            classify=self._refusal is None,
+            classify=self._refusal is None and spec.task == "classify",
+            detector=None if self._refusal else spec.detector,
             threads=threads,
             target=target,
         )
+
+    @property
+    def task(self) -> Task:
+        return self.spec.task
 
     @property
     def precision(self) -> Precision:
@@ -134,57 +137,72 @@ class Model:
 
     @overload
     def __call__(  # type: ignore[overload-overlap]
-        self, image: ImageLike, *, bgr: bool = False, top: int | None = None
-    ) -> Classification: ...
+        self, image: ImageLike, *, bgr: bool = ..., top: int | None = ..., conf: float | None = ...
+    ) -> Result: ...
 
     @overload
     def __call__(
-        self, image: Iterable[ImageLike], *, bgr: bool = False, top: int | None = None
-    ) -> list[Classification]: ...
+        self,
+        image: Iterable[ImageLike],
+        *,
+        bgr: bool = ...,
+        top: int | None = ...,
+        conf: float | None = ...,
+    ) -> list[Result]: ...
 
     def __call__(
-        self, image: Source, *, bgr: bool = False, top: int | None = None
-    ) -> Classification | list[Classification]:
-        """The `top` classes of a path, encoded bytes, a PIL image or a uint8 array.
+        self, image: Source, *, bgr: bool = False, top: int | None = None, conf: float | None = None
+    ) -> Result | list[Result]:
+        """The classes or the boxes in a path, encoded bytes, a PIL image or a uint8 array.
 
-        A list gives a list. `bgr=True` says that arrays are in OpenCV's channel order. By
-        default there are five classes, and a multi-label model adds any others that apply.
+        A list gives a list. `bgr=True` says that arrays are in OpenCV's channel order. An answer
+        has at most `top` entries, each with a confidence of at least `conf`. By default a detector
+        gives every box from 0.25 and a classifier five classes, to which a multi-label model adds
+        any others that apply.
         """
-        self._check_call(top)
+        self._check_call(top, conf)
         if is_many(image):
-            return list(self.answer_each(image, answer_only, bgr=bgr, top=top))
+            return list(self.answer_each(image, answer_only, bgr=bgr, top=top, conf=conf))
         one = cast("ImageLike", image)
-        return self._classify(one, read_pixels(one), _is_bgr(one, bgr), top)
+        return self._answer(one, read_pixels(one), _is_bgr(one, bgr), top, conf)
 
     def stream(
-        self, source: Source, *, bgr: bool = False, top: int | None = None, on_error: OnError = None
-    ) -> Iterator[Classification]:
-        """Answers in order for a file, a folder, a glob, or any iterable of those and of pictures.
-
-        An unreadable picture raises its error, unless `on_error` takes it: then it is left out.
-        """
-        self._check_call(top)
-        images = expand(source, on_error)
-        return self.answer_each(images, answer_only, bgr=bgr, top=top, on_error=on_error)
-
-    def answer_each(
         self,
-        images: Iterable[ImageLike],
-        finish: Callable[[Classification, Pixels], T],
+        source: Source,
         *,
         bgr: bool = False,
         top: int | None = None,
+        conf: float | None = None,
+        on_error: OnError = None,
+    ) -> Iterator[Result]:
+        """Answers in order for a file, a folder, a glob, a video, or any iterable of those and of
+        pictures.
+
+        An unreadable picture raises its error, unless `on_error` takes it: then it is left out.
+        """
+        self._check_call(top, conf)
+        images = expand(source, on_error)
+        return self.answer_each(images, answer_only, bgr=bgr, top=top, conf=conf, on_error=on_error)
+
+    def answer_each(
+        self,
+        images: Iterable[Item],
+        finish: Callable[[Result, Pixels], T],
+        *,
+        bgr: bool = False,
+        top: int | None = None,
+        conf: float | None = None,
         on_error: OnError = None,
     ) -> Iterator[T]:
-        """As `stream`, where each item is one picture, never a folder or a glob.
+        """As `stream`, where each item is one picture or one Video, never a folder or a glob.
 
         What is yielded is `finish(answer, RGB pixels)`, which may be called on another thread.
         """
-        self._check_call(top)
+        self._check_call(top, conf)
 
         def answer(image: ImageLike, pixels: Pixels, alone: bool = False) -> T:
             swapped = _is_bgr(image, bgr) and pixels.ndim == 3
-            result = self._classify(image, pixels, swapped, top, alone)
+            result = self._answer(image, pixels, swapped, top, conf, alone)
             return finish(result, pixels[..., ::-1] if swapped else pixels)
 
         def ahead(image: ImageLike) -> Callable[[], T]:
@@ -198,26 +216,47 @@ class Model:
             images, ahead, lambda image: answer(image, read_pixels(image)), self.threads, on_error
         )
 
-    def _check_call(self, top: int | None) -> None:
+    def _check_call(self, top: int | None, conf: float | None) -> None:
         if self._refusal:
             raise FalconetError(self._refusal)
         if top is not None and top < 1:
             raise FalconetError(f"top must be 1 or more, not {top}")
+        if conf is not None:
+            check_confidence(conf)
+
+    def _answer(
+        self,
+        image: ImageLike,
+        pixels: Pixels,
+        bgr: bool,
+        top: int | None,
+        conf: float | None,
+        alone: bool = False,
+    ) -> Result:
+        if self.task == "detect":
+            found = self.engine.detect(
+                pixels, bgr, DEFAULT_CONFIDENCE if conf is None else conf, alone
+            )
+            xyxy, confidence, class_id = (values[:top] for values in found)
+            return Detections(xyxy, confidence, class_id, self._names(class_id), *origin(image))
+        class_id, confidence = self._classify(pixels, bgr, top, alone)
+        result = Classification(class_id, self._names(class_id), confidence, *origin(image))
+        return result if conf is None else result.above(conf)
 
     def _classify(
-        self, image: ImageLike, pixels: Pixels, bgr: bool, top: int | None, alone: bool = False
-    ) -> Classification:
-        if top is None and self.multi_label:
-            class_id, confidence = self.engine.classify(pixels, bgr, len(self.labels), alone)
-            kept = max(DEFAULT_TOP, int(np.count_nonzero(confidence >= PRESENT)))
-            class_id, confidence = class_id[:kept], confidence[:kept]
-        else:
-            class_id, confidence = self.engine.classify(pixels, bgr, top or DEFAULT_TOP, alone)
-        names = [self.labels[index] for index in class_id.tolist()]
-        return Classification(class_id, names, confidence, source_name(image))
+        self, pixels: Pixels, bgr: bool, top: int | None, alone: bool
+    ) -> tuple[Array, Array]:
+        if top is not None or not self.multi_label:
+            return self.engine.classify(pixels, bgr, top or DEFAULT_TOP, alone)
+        class_id, confidence = self.engine.classify(pixels, bgr, len(self.labels), alone)
+        kept = max(DEFAULT_TOP, int(np.count_nonzero(confidence >= PRESENT)))
+        return class_id[:kept], confidence[:kept]
+
+    def _names(self, class_id: Array) -> list[str]:
+        return [self.labels[index] for index in class_id.tolist()]
 
 
-def answer_only(result: Classification, pixels: Pixels) -> Classification:
+def answer_only(result: Result, pixels: Pixels) -> Result:
     return result
 
 

@@ -6,9 +6,8 @@ from statistics import NormalDist
 import numpy as np
 
 from falconet.graph import Array, Graph, Node, ops
-from falconet.graph.activations import activate
+from falconet.graph.activations import NUMPY, activate
 from falconet.graph.graph import in_best_order
-from falconet.graph.reference import NUMPY
 
 _BELL_CURVE = np.array([NormalDist().inv_cdf((n + 0.5) / 32) for n in range(32)], np.float32)
 

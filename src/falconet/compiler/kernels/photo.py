@@ -1,10 +1,13 @@
-"""From a photo of any size to the network's input: antialiased resize, crop and normalisation.
+"""From a photo of any size to the network's input: resize, crop or letterbox, and normalisation.
 
-The geometry and the filters are those of Pillow and torchvision, and only the crop is computed.
+The geometry and the filters are those of Pillow and torchvision, and only the crop is computed;
+"linear" is OpenCV's two taps, and a letterbox is a crop that reaches past the photo's edges.
 Sums are 16-bit fixed point, so all targets agree. Four output rows are filtered down the photo and
 interleaved, so that one vector holds a pixel of all four for the pass across.
 """
 
+from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,14 +16,18 @@ from falconet.compiler.code import F32, F64, I8, I16, I32, I64, Value, join
 from falconet.compiler.kernels.kernel import Kernel, Machine, Part
 from falconet.compiler.memory import Access, Buffer, View, round_up
 from falconet.compiler.request import ROWS, TABLE_LANES, Request
+from falconet.compiler.targets.base import unpack
 from falconet.graph.graph import Array
-from falconet.graph.spec import Preprocessing
+from falconet.graph.placement import Placement, letterbox
+from falconet.graph.spec import Letterbox, Preprocessing
 
 # Weights have 14 fraction bits and samples 7, so a sum has 6.
 _WEIGHT_ONE = 2**14
 _SAMPLE_SHIFT = 7
 _SUM_SHIFT = 6
-_SUPPORT = {"bilinear": 1, "bicubic": 2}
+_SUPPORT = {"linear": 1, "bilinear": 1, "bicubic": 2}
+# So many columns are finished together, as one vector for each row of each colour.
+_COLUMNS = 8
 _LUMA = (0.299, 0.587, 0.114)
 
 
@@ -37,10 +44,14 @@ def prepare_photo(
 
 @dataclass(frozen=True)
 class _Table:
-    """A row of each output's first source position, then a row of weights for each tap."""
+    """A row of each output's first source position, then a row of weights for each tap.
+
+    The taps cover `span` positions: as many, unless two taps share a photo's only one.
+    """
 
     start: Value
-    taps: Value
+    taps: Value | int
+    span: Value
     row_bytes: int
 
     @property
@@ -50,8 +61,8 @@ class _Table:
     def first(self, output: Value | int) -> Value:
         return self.start.code.load(I32, self.start + output * 4).to(I64)
 
-    def weights(self, output: Value) -> tuple[Value, int]:
-        return self.start + (output * 4 + self.row_bytes), self.row_bytes
+    def weights(self, output: Value) -> Value:
+        return self.start + output * 4 + self.row_bytes
 
 
 class _PhotoKernel(Kernel):
@@ -62,6 +73,8 @@ class _PhotoKernel(Kernel):
         self.preprocessing, self.output = preprocessing, output
         self.request = {field: field.read(self, self.source) for field in Request}
         _, self.height, self.width = output.shape
+        self.padding = resize if isinstance(resize := preprocessing.resize, Letterbox) else None
+        self.is_linear = preprocessing.interpolation == "linear"
         self.records.add_array(
             np.array([(index, rows[0], len(rows)) for index, rows in enumerate(bands)], np.int64)
         )
@@ -71,63 +84,77 @@ class _PhotoKernel(Kernel):
                 self.load(I64, self.record + 8 * field) for field in range(3)
             )
             scratch = self.request[Request.SCRATCH] + band * self.request[Request.SCRATCH_PER_BAND]
-            scaled_height, scaled_width = self._scaled_size()
-            down = self._table(scratch, self.request[Request.HEIGHT], scaled_height, self.height)
-            across = self._table(down.end, self.request[Request.WIDTH], scaled_width, self.width)
+            self.place = place = self._placement()
+            height, width = self.request[Request.HEIGHT], self.request[Request.WIDTH]
+            down = self._table(scratch, height, place.top, place.height, self.height)
+            across = self._table(down.end, width, place.left, place.width, self.width)
             left = across.first(0)
             last_colour = self.maximum(self.request[Request.RED], self.request[Request.BLUE])
             length = (
-                (across.first(self.width - 1) + across.taps - 1 - left) * stride + last_colour + 1
+                (across.first(self.width - 1) + across.span - 1 - left) * stride + last_colour + 1
             )
             pixels = self.request[Request.PIXELS] + left * stride
             with self.walk(groups, (first_row, ROWS)) as (top,):
                 rows = [self.minimum(top + row, self.height - 1) for row in range(ROWS)]
+                shown = (rows[-1] + 1 > place.top) & (top < place.top + place.height)
                 # A photo too narrow for a vector is read byte by byte, never past its end.
                 chunk = self.target.vector_bytes
                 for size, condition in ((chunk, length > chunk - 1), (1, length < chunk)):
-                    with self.when(condition):
+                    with self.when(condition & shown):
                         self._filter_down(pixels, length, size, down, rows, across.end)
-                self._filter_across(across.end, across, left, rows)
+                self._filter_across(across.end, across, left, rows, shown)
 
-    def _scaled_size(self) -> list[Value]:
-        """The whole photo's height and width after scaling, which always cover the crop."""
+    def _placement(self) -> Placement[Value]:
+        """Where the whole scaled photo lies. A crop's corner is above and left of the input's."""
         photo = [self.request[Request.HEIGHT], self.request[Request.WIDTH]]
         crop = [photo[0].like(size) for size in (self.height, self.width)]
-        if self.preprocessing.resize is None:
-            return crop
-        over, under = crop[0].like(self.preprocessing.resize), self.minimum(*photo)
+        resize = self.preprocessing.resize
+        if resize is None:
+            return Placement(crop[0].like(0), crop[0].like(0), *crop)
+        if isinstance(resize, Letterbox):
+            height, width = (size.to(I32).to(F64) for size in photo)
+            place = letterbox(self, (height, width), (self.height, self.width), resize.centred)
+            return Placement(*(number.to(I32).to(I64) for number in place))
+        over, under = crop[0].like(resize), self.minimum(*photo)
         for needed, size in zip(crop, photo, strict=True):
             short = over * size < needed * under
             over, under = self.select(short, needed, over), self.select(short, size, under)
-        return [size * over // under for size in photo]
-
-    def _table(self, start: Value, size: Value, scaled: Value, outputs: int) -> _Table:
-        margin = scaled - outputs
+        height, width = (size * over // under for size in photo)
         # Half the margin, rounded to even as Python rounds it.
-        crop = (margin >> 1) + (margin & (margin >> 1) & 1)
-        widened = self.maximum(size, scaled)
+        top, left = (
+            0 - ((margin >> 1) + (margin & (margin >> 1) & 1))
+            for margin in (height - self.height, width - self.width)
+        )
+        return Placement(top, left, height, width)
+
+    def _table(
+        self, start: Value, size: Value, corner: Value, scaled: Value, outputs: int
+    ) -> _Table:
+        widened = scaled if self.is_linear else self.maximum(size, scaled)
         reach = _SUPPORT[self.preprocessing.interpolation]
-        taps = self.minimum((widened * (2 * reach) + scaled - 1) // scaled, size)
-        table = _Table(start, taps, round_up(outputs, TABLE_LANES) * 4)
+        span = self.minimum((widened * (2 * reach) + scaled - 1) // scaled, size)
+        row_bytes = round_up(outputs, TABLE_LANES) * 4
+        table = _Table(start, 2 if self.is_linear else span, span, row_bytes)
 
-        def ratio(over: Value, under: Value) -> Value:
-            return (over.to(F64) / under.to(F64)).splat(TABLE_LANES)
+        def spread(number: Value) -> Value:
+            return number.to(F64).splat(TABLE_LANES)
 
-        step = ratio(scaled, widened).to(F32)
-        with self.loop(table.row_bytes // 4 // TABLE_LANES) as chunk:
-            lanes = (chunk * TABLE_LANES).to(I32).splat(TABLE_LANES) + self.constants(
-                I32, range(TABLE_LANES)
-            )
-            position = self.minimum(lanes, outputs - 1).to(F64) + (crop.to(F64) + 0.5).splat(
-                TABLE_LANES
-            )
-            centre = position * ratio(size, scaled)
-            first = (centre - ratio(widened * reach, scaled) + 0.5).to(I32)
-            first = self.clamp(first, 0, (size - taps).to(I32).splat(TABLE_LANES))
+        step = (spread(scaled) / spread(widened)).to(F32)
+        stretch, radius = spread(size) / spread(scaled), spread(widened * reach) / spread(scaled)
+        origin, last = spread(corner), spread(scaled - 1)
+        with self.loop(row_bytes // 4 // TABLE_LANES) as chunk:
+            lanes = self._lanes_from(chunk * TABLE_LANES, TABLE_LANES)
+            position = self.minimum(lanes, outputs - 1).to(F64) - origin
+            centre = (self.clamp(position, 0.0, last) + 0.5) * stretch
+            first = (centre - radius + 0.5).to(I32)
+            first = self.clamp(first, 0, (size - span).to(I32).splat(TABLE_LANES))
             column = start + chunk * (4 * TABLE_LANES)
             self.store(first, column)
             self._store_weights(table, column, (first.to(F64) + 0.5 - centre).to(F32), step)
         return table
+
+    def _lanes_from(self, first: Value, count: int) -> Value:
+        return first.to(I32).splat(count) + self.constants(I32, range(count))
 
     def _store_weights(self, table: _Table, column: Value, distance: Value, step: Value) -> None:
         weights = (column + table.row_bytes, table.row_bytes)
@@ -147,7 +174,7 @@ class _PhotoKernel(Kernel):
             so_far.set(reached)
 
     def _filter(self, x: Value) -> Value:
-        if self.preprocessing.interpolation == "bilinear":
+        if self.preprocessing.interpolation != "bicubic":
             return self.maximum(1.0 - x, 0.0)
         near, far = (x * 1.5 - 2.5) * x * x + 1.0, ((x * -0.5 + 2.5) * x - 4.0) * x + 2.0
         return self.select(x < 1.0, near, self.select(x < 2.0, far, 0.0))
@@ -156,6 +183,21 @@ class _PhotoKernel(Kernel):
         if lanes == 1:
             return self.load(I16.times(1), pointer)
         return self.load(I32, pointer).splat(lanes // 2).view(I16)
+
+    def _each_tap(
+        self, table: _Table, source: Value, step: Value, weight: Value
+    ) -> Iterator[list[Value]]:
+        """Emit a pass over the taps, in which `source` moves by `step` and `weight` by a row."""
+        if self.is_linear:
+            yield [source, weight]
+            yield [source + step * (table.span - 1), weight + table.row_bytes]
+        else:
+            with self.walk(table.taps, (source, step), (weight, table.row_bytes)) as cursors:
+                yield cursors
+
+    def _in_range(self, levels: Value, highest: int) -> Value:
+        """Two taps never overshoot."""
+        return levels if self.is_linear else self.clamp(levels, 0, highest)
 
     def _filter_down(
         self,
@@ -175,11 +217,8 @@ class _PhotoKernel(Kernel):
                 [self.variable(self.constant(I16.times(half), 0)) for _ in range(size // half)]
                 for _ in rows
             ]
-            with self.walk(table.taps, (start, stride), (start.like(0), table.row_bytes)) as (
-                offset,
-                tap,
-            ):
-                for top, (column, _), row in zip(tops, weights, sums, strict=True):
+            for offset, tap in self._each_tap(table, start, stride, start.like(0)):
+                for top, column, row in zip(tops, weights, sums, strict=True):
                     weight = self._weight(column + tap, half)
                     for part, total in enumerate(row):
                         samples = self.load(I8.times(half), top + offset + part * half).to(
@@ -188,41 +227,54 @@ class _PhotoKernel(Kernel):
                         total.add(self.target.multiply_high(samples << _SAMPLE_SHIFT, weight))
             for part, totals in enumerate(zip(*sums, strict=True)):
                 levels = [
-                    self.clamp(total.get(), 0, 255 << _SUM_SHIFT) << _SAMPLE_SHIFT - _SUM_SHIFT
+                    self._in_range(total.get(), 255 << _SUM_SHIFT) << _SAMPLE_SHIFT - _SUM_SHIFT
                     for total in totals
                 ]
                 pairs = [_zip(*levels[row : row + 2]).view(I32) for row in (0, 2)]
                 self.store(_zip(*pairs), result + (start + part * half) * (2 * ROWS))
 
-    def _filter_across(self, samples: Value, table: _Table, left: Value, rows: list[Value]) -> None:
-        pixel, pixel_bytes = I16.times(4 * ROWS), self.request[Request.PIXEL_STRIDE] * (2 * ROWS)
+    def _filter_across(
+        self, samples: Value, table: _Table, left: Value, rows: list[Value], shown: Value
+    ) -> None:
+        pixel_bytes = self.request[Request.PIXEL_STRIDE] * (2 * ROWS)
+        samples += (0 - left) * pixel_bytes
         plane_bytes, row_bytes, _ = self.output.strides
         destinations = [self.destination + row * row_bytes for row in rows]
-        spill = self.stack(pixel)
-        with self.loop(self.width) as column:
-            total = self.variable(self.constant(pixel, 1 << _SUM_SHIFT - 1))
-            source = samples + (table.first(column) - left) * pixel_bytes
-            with self.walk(table.taps, (source, pixel_bytes), table.weights(column)) as (
-                tap,
-                weight,
-            ):
-                total.add(
-                    self.target.multiply_high(
-                        self.load(pixel, tap), self._weight(weight, pixel.lanes)
-                    )
+        # For each byte of a pixel and each row, the levels of all the columns.
+        line, count = I16.times(_COLUMNS), min(_COLUMNS, self.width)
+        lines, line_bytes = self.stack(line, 4 * ROWS), 2 * _COLUMNS
+        colours = [
+            lines + self.request[colour] * (ROWS * line_bytes)
+            for colour in (Request.RED, Request.GREEN, Request.BLUE)
+        ]
+        # The last columns step back to overlap those before.
+        with self.loop(-(-self.width // count)) as index:
+            first = self.minimum(index * count, self.width - count)
+            with self.when(shown) if self.padding else nullcontext():
+                pixels = [self._pixel(samples, pixel_bytes, table, first + x) for x in range(count)]
+                for number, pair in enumerate(_transposed(pixels)):
+                    for half, levels in enumerate(pair.split(_COLUMNS)):
+                        self.store(levels, lines + (number + half * _COLUMNS) * line_bytes)
+            for number, (row, destination) in enumerate(zip(rows, destinations, strict=True)):
+                levels = [self.load(line, colour + number * line_bytes) for colour in colours]
+                planes = self._planes(
+                    [x.to(I32, unsigned=True).to(F32) for x in levels], row, first
                 )
-            self.store(self.clamp(total.get() >> _SUM_SHIFT, 0, 255), spill)
-            colours = [
-                self.load(I16.times(ROWS), spill + self.request[colour] * (2 * ROWS))
-                .to(I32)
-                .to(F32)
-                for colour in (Request.RED, Request.GREEN, Request.BLUE)
-            ]
-            for plane, values in enumerate(self._normalise(colours)):
-                for row, destination in enumerate(destinations):
-                    self.store(values.lane(row), destination + (column * 4 + plane * plane_bytes))
+                for plane, values in enumerate(planes):
+                    self.store(values.resized(count), destination + first * 4 + plane * plane_bytes)
 
-    def _normalise(self, colours: list[Value]) -> list[Value]:
+    def _pixel(self, samples: Value, pixel_bytes: Value, table: _Table, column: Value) -> Value:
+        """One output column's levels, for four bytes of a pixel by four rows."""
+        pixel = I16.times(4 * ROWS)
+        total = self.variable(self.constant(pixel, 1 << _SUM_SHIFT - 1))
+        source = samples + table.first(column) * pixel_bytes
+        for tap, weight in self._each_tap(table, source, pixel_bytes, table.weights(column)):
+            share = self._weight(weight, pixel.lanes)
+            total.add(self.target.multiply_high(self.load(pixel, tap), share))
+        return self._in_range(total.get() >> _SUM_SHIFT, 255)
+
+    def _planes(self, colours: list[Value], row: Value, first: Value) -> list[Value]:
+        """The network's input for some columns of a row, from their red, green and blue."""
         if self.output.shape[0] == 1:
             red, green, blue = (
                 colour * share for colour, share in zip(colours, _LUMA, strict=True)
@@ -230,8 +282,25 @@ class _PhotoKernel(Kernel):
             colours = [(red + green + blue + 0.5).to(I32).to(F32)]
         elif self.preprocessing.bgr:
             colours = colours[::-1]
+        if self.padding is not None:
+            top, left, height, width = self.place
+            width = self.select((row + 1 > top) & (row < top + height), width, 0)
+            column = self._lanes_from(first - left, _COLUMNS)
+            inside = (column > -1) & (column < width.to(I32).splat(_COLUMNS))
+            colours = [
+                self.select(inside, colour, level)
+                for colour, level in zip(colours, self.padding.fill, strict=False)
+            ]
         mean, std = self.preprocessing.mean, self.preprocessing.std
         return [(colour - mean[plane]) * (1 / std[plane]) for plane, colour in enumerate(colours)]
+
+
+def _transposed(vectors: list[Value]) -> list[Value]:
+    """Eight vectors in which each half's lane k comes from vector k. Missing ones repeat."""
+    vectors = (vectors * _COLUMNS)[:_COLUMNS]
+    for _ in range(3):
+        vectors = [x for pair in zip(vectors[:4], vectors[4:], strict=True) for x in unpack(*pair)]
+    return vectors
 
 
 def _zip(a: Value, b: Value) -> Value:

@@ -1,4 +1,7 @@
-"""Where each tensor lives. A slice of channels, or a part of a concatenation, is a view."""
+"""Where each tensor lives. A slice of channels, or a part of a concatenation, is a view, and a
+detector's heads write straight into their table."""
+
+import math
 
 import numpy as np
 
@@ -11,6 +14,9 @@ from falconet.graph.graph import Graph, Node, Quantization, channel_axis
 def lay_out(graph: Graph, target: Target) -> dict[str, View]:
     homes = _shared_homes(graph)
     views: dict[str, View] = {}
+    for node in graph.nodes:
+        if isinstance(node.op, ops.Rows) and node.quantization is None and node.name not in homes:
+            views |= _table_and_heads(graph, node)
 
     def view_of(node: Node) -> View:
         if node.name not in views:
@@ -31,6 +37,22 @@ def lay_out(graph: Graph, target: Target) -> dict[str, View]:
     for node in graph.nodes:
         if isinstance(node.op, ops.Conv) and any(node.op.padding):
             _widen_border(views[node.inputs[0]], node.op.padding, target)
+    return views
+
+
+def _table_and_heads(graph: Graph, table: Node) -> dict[str, View]:
+    """With no room between its pixels, a head's output already is a run of the table's rows."""
+
+    def packed(name: str, within: tuple[Buffer, int] | None = None) -> View:
+        height, width, channels = pixel_grid(graph.shapes[name])
+        return View(Buffer(height, width, 4 * channels, within=within), graph.shapes[name])
+
+    views, offset = {table.name: packed(table.name)}, 0
+    for head in (graph[name] for name in table.inputs):
+        is_float_filter = isinstance(head.op, ops.Conv) and head.quantization is None
+        if is_float_filter and graph.only_reader(head.name):
+            views[head.name] = packed(head.name, (views[table.name].buffer, offset))
+        offset += 4 * math.prod(graph.shapes[head.name])
     return views
 
 

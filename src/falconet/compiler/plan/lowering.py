@@ -1,7 +1,7 @@
 """Each node of the graph as one or more layers of kernels."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from functools import partial, reduce
 from operator import add, mul
 
@@ -14,7 +14,10 @@ from falconet.compiler.kernels.kernel import Machine
 from falconet.compiler.kernels.planes import MOST_PLANES, interleave_planes
 from falconet.compiler.kernels.pool import pool
 from falconet.compiler.kernels.resize import resize
+from falconet.compiler.kernels.roi_pool import roi_pool
+from falconet.compiler.kernels.search import start_in_image
 from falconet.compiler.memory import View
+from falconet.compiler.plan.detection import proposal_search, search_layers
 from falconet.compiler.plan.filters import filter_layers
 from falconet.compiler.plan.layer import VECTOR_CYCLES, Layer, Window
 from falconet.compiler.plan.movement import copies
@@ -61,6 +64,10 @@ class Lowering:
                 yield from self._local_response_norm(op, sources[0], result)
             case ops.Resize():
                 yield from self._resize(op, inputs[0], output)
+            case ops.Proposals():
+                yield from self._proposals(op, inputs, result)
+            case ops.RoiPool():
+                yield from self._roi_pool(op, inputs, output)
             case _:
                 yield from self._move(op, sources, result)
 
@@ -69,6 +76,13 @@ class Lowering:
     ) -> Layer:
         part, rows = elementwise(self.machine, result, sources, formula)
         return Layer.of(self.name, [part], self._cycles(result.layout.size), rows)
+
+    def _floats(self, source: View) -> Generator[Layer, None, View]:
+        """The tensor as float32, after any layer that it takes to make that."""
+        if source.quantization is None:
+            return source
+        yield self.map(Operand.of(floats := View.new(source.shape)), [Operand.of(source)])
+        return floats
 
     def _cycles(self, values: int) -> float:
         return values / self.machine.target.lanes * VECTOR_CYCLES
@@ -96,10 +110,7 @@ class Lowering:
     def softmax(self, source: View, output: View, axis: int) -> Iterator[Layer]:
         shape = (*source.shape[:axis], 1, *source.shape[axis + 1 :])
         powers, summary = (Operand.of(View.new(size)) for size in (source.shape, shape))
-        scores = Operand.of(source)
-        if source.quantization is not None:
-            yield self.map(floats := Operand.of(View.new(source.shape)), [scores])
-            scores = floats
+        scores = Operand.of((yield from self._floats(source)))
         work = math.prod(source.shape)
         yield Layer.of(
             self.name, [fold_axis(self.machine, summary, scores, axis, Code.maximum)], work
@@ -127,14 +138,34 @@ class Lowering:
 
     def _resize(self, op: ops.Resize, source: View, output: View) -> Iterator[Layer]:
         stored = source.quantization if op.mode == "nearest" else None
-        if source.quantization != stored:
-            yield self.map(Operand.of(floats := View.new(source.shape)), [Operand.of(source)])
-            source = floats
+        if stored is None:
+            source = yield from self._floats(source)
         resized = output if output.quantization == stored else View.new(output.shape, stored)
         work = self._cycles(math.prod(output.shape))
         yield Layer.of(self.name, [resize(self.machine, op, source, resized)], work, op.size[0])
         if resized is not output:
             yield self.map(Operand.of(output), [Operand.of(resized)])
+
+    def _proposals(
+        self, op: ops.Proposals, inputs: Sequence[View], result: Operand
+    ) -> Iterator[Layer]:
+        search = proposal_search(op, (yield from self._floats(inputs[0])))
+        offsets = yield from self._floats(inputs[1])
+        start = start_in_image(self.machine, search, op.image)
+        yield from search_layers(self.machine, self.name, search, start, offsets)
+        yield self.map(result, [Operand.of(search.view("xyxy"))])
+
+    def _roi_pool(self, op: ops.RoiPool, inputs: Sequence[View], output: View) -> Iterator[Layer]:
+        features, regions = inputs[0], (yield from self._floats(inputs[1]))
+        stored = features.quantization
+        if stored is not None:
+            stored = stored[np.arange(output.channels) % features.channels]
+        pooled = output if output.quantization == stored else View.new(output.shape, stored)
+        part = roi_pool(self.machine, op, features, regions, pooled)
+        work = self._cycles(math.prod(output.shape)) * features.item_bytes
+        yield Layer.of(self.name, [part], work, regions.shape[0])
+        if pooled is not output:
+            yield self.map(Operand.of(output), [Operand.of(pooled)])
 
     def _move(self, op: ops.Op, sources: list[Operand], result: Operand) -> Iterator[Layer]:
         for destination, source in copies(op, sources, result):

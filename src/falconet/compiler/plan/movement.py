@@ -23,6 +23,15 @@ def copies(op: ops.Op, sources: Sequence[Operand], result: Operand) -> Iterator[
                 stop = start + part.layout.shape[op.axis]
                 yield result.along(op.axis, slice(start, stop)), part
                 start = stop
+        case ops.Rows():
+            start = 0
+            for part in sources:
+                stop = start + part.layout.size // op.width
+                if part.buffer.within is None:
+                    shape = (*part.layout.shape[1:], -1, op.width)
+                    pixels = part.viewed(lambda x: x.transpose(1, 2, 0)).reshaped(shape)
+                    yield result.along(0, slice(start, stop)).reshaped(shape), pixels
+                start = stop
         case ops.Slice():
             yield result, source.along(op.axis, slice(op.start, op.stop, op.step))
         case ops.Transpose():

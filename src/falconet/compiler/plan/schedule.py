@@ -181,6 +181,8 @@ class Scheduler:
 def _address(access: Access, row: int, block: int, strips: dict[Buffer, _Strip]) -> Address:
     buffer = access.buffer
     offset = buffer.origin + access.offset + row * access.row_step + block * access.block_step
+    if buffer.within is not None:
+        return buffer.within[0], buffer.within[1] + offset
     if (strip := strips.get(buffer)) is None:
         return buffer, offset
     return strip.memory, offset - (buffer.border[0] + strip.first_row) * buffer.row_bytes

@@ -204,17 +204,17 @@ class Target(ABC):
         first, second, third, fourth = (rows[index % len(rows)].view(I8) for index in range(4))
         if len(rows) == 3:
             fourth = third
-        upper = _unpack(first, second)
-        lower = _unpack(third, fourth) if len(rows) > 2 else upper
+        upper = unpack(first, second)
+        lower = unpack(third, fourth) if len(rows) > 2 else upper
         pairs = zip(upper, lower, strict=True)
-        return [words.view(I32) for a, b in pairs for words in _unpack(a.view(I16), b.view(I16))]
+        return [words.view(I32) for a, b in pairs for words in unpack(a.view(I16), b.view(I16))]
 
 
 def portable_multiply_high(a: Value, b: Value) -> Value:
     return ((a.to(I32) * b.to(I32) + 2**14) >> 15).to(I16)
 
 
-def _unpack(a: Value, b: Value) -> list[Value]:
+def unpack(a: Value, b: Value) -> list[Value]:
     """The lanes of `a` and `b` in turn: of each group's low half, then of its high half."""
     lanes = a.type.lanes
     halves = np.arange(lanes).reshape(-1, 2, GROUP_BYTES * 4 // a.type.bits)

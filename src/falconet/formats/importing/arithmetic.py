@@ -13,8 +13,7 @@ from falconet.formats.importing import arrange
 from falconet.formats.importing.network import Network, supported
 from falconet.formats.importing.views import Operand, View
 from falconet.graph import RELU, Activation, ops
-from falconet.graph.activations import BinaryKind, activate, combine
-from falconet.graph.reference import NUMPY
+from falconet.graph.activations import NUMPY, BinaryKind, activate, combine
 
 Reduction = Literal["mean", "sum", "max", "min"]
 EXP, TANH, SQRT, LOG = Activation("exp"), Activation("tanh"), Activation("sqrt"), Activation("log")

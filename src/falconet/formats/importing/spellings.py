@@ -22,8 +22,7 @@ from falconet.graph import (
     Node,
     ops,
 )
-from falconet.graph.activations import activate, combine
-from falconet.graph.reference import NUMPY
+from falconet.graph.activations import NUMPY, activate, combine
 
 _FAR = np.geomspace(10, 1e6, 24)
 _PROBE = np.concatenate([[-1, 1], np.linspace(-10, 10, 321), _FAR, -_FAR]).astype(np.float32)
