@@ -18,6 +18,7 @@ from falconet.errors import FalconetError
 from falconet.formats.falconet_file import write_model
 from falconet.graph import reference
 from falconet.graph.costs import parameters
+from falconet.zoo.detectors import DETECTORS
 
 PHOTO = importlib.resources.files("falconet") / "samples" / "coffee.jpg"
 SMALLEST = "mobilenet_v3_small"
@@ -159,7 +160,7 @@ def test_a_mistake_is_one_line(model, options, message):
 def test_models_lists_the_zoo_and_downloads_nothing(monkeypatch):
     monkeypatch.setitem(sys.modules, "falconet.formats.checkpoint", None)
     entries = {entry.name: entry for entry in falconet.models()}
-    assert list(entries) == list(zoo.NETWORKS)
+    assert list(entries) == [*zoo.NETWORKS, *DETECTORS]
     mobilenet, zfnet = entries["mobilenet_v2"], entries["zfnet"]
     assert (mobilenet.parameters, mobilenet.licence) == (3_504_872, "Apache-2.0")
     assert (zfnet.top1, zfnet.source, zfnet.size_bytes) == (None, None, 4 * 107_627_624)

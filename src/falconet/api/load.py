@@ -13,9 +13,12 @@ from falconet.runtime.model import Model
 from falconet.vision.sources import user_path
 from falconet.zoo import NETWORKS, PRETRAINED
 from falconet.zoo.cache import cached
+from falconet.zoo.coco import COCO_WEIGHTS
+from falconet.zoo.detectors import DETECTORS, coco_detector, random_detector
 from falconet.zoo.pretrained import pretrained_model
 from falconet.zoo.random_weights import random_model, with_random_weights
 from falconet.zoo.registry import ImageSize, image_size, input_size, unknown_name
+from falconet.zoo.weights import Recipe
 
 ModelSource = str | os.PathLike[str] | Graph | ModelSpec
 PACKAGE = Path(__file__).parents[1]
@@ -28,6 +31,7 @@ def load(
     weights: Literal["pretrained"] | None = "pretrained",
     width: float | None = None,
     imgsz: ImageSize | None = None,
+    backbone: ModelSource | None = None,
     threads: int | None = None,
     target: str | None = None,
 ) -> Model:
@@ -35,10 +39,13 @@ def load(
 
     `precision` is by default the model's own. `weights=None` gives seeded random weights, for `run`
     and `bench` only, as does a zoo network for which none are published, or one at another `width`.
-    `imgsz` is a side, or (height, width). `threads` is by default as many as the process may use,
-    and `target` the best instruction set that the CPU has.
+    `imgsz` is a side, or (height, width). `backbone` is the classifier that a zoo detector is built
+    on. `threads` is by default as many as the process may use, and `target` the best instruction
+    set that the CPU has.
     """
-    spec = load_spec(model, precision=precision, weights=weights, width=width, imgsz=imgsz)
+    spec = load_spec(
+        model, precision=precision, weights=weights, width=width, imgsz=imgsz, backbone=backbone
+    )
     return Model(spec, threads=threads, target=target)
 
 
@@ -49,13 +56,22 @@ def load_spec(
     weights: Literal["pretrained"] | None = "pretrained",
     width: float | None = None,
     imgsz: ImageSize | None = None,
+    backbone: ModelSource | None = None,
 ) -> ModelSpec:
     """The model that `load` would compile."""
     if precision not in (None, *get_args(Precision)):
         raise FalconetError(f"precision is {precision!r}, but must be float32 or int8")
     if weights not in ("pretrained", None):
         raise FalconetError(f"weights is {weights!r}, but must be 'pretrained' or None")
-    if isinstance(model, str) and model in NETWORKS:
+    if isinstance(model, str) and model in DETECTORS:
+        if weights and model in COCO_WEIGHTS and width in (None, 1) and backbone is None:
+            if precision == "int8":
+                raise _needs_photos(model)
+            return coco_detector(model, imgsz)
+        spec = untrained_detector(model, backbone, width, imgsz)
+    elif backbone is not None:
+        raise FalconetError(f"backbone is for the zoo's detectors only: {', '.join(DETECTORS)}")
+    elif isinstance(model, str) and model in NETWORKS:
         if weights and model in PRETRAINED and width in (None, 1):
             if precision == "int8":
                 return _pretrained_int8(model, imgsz)
@@ -65,6 +81,24 @@ def load_spec(
         spec = _users_model(model, width, imgsz)
         spec = spec if weights else with_random_weights(spec)
     return _at_precision(spec, precision)
+
+
+def untrained_detector(
+    name: str,
+    backbone: ModelSource | None,
+    width: float | None,
+    imgsz: ImageSize | None,
+    seed: int | None = 0,
+) -> ModelSpec:
+    """Nothing is downloaded. With `seed=None` its weights are placeholders, for counting."""
+    if isinstance(backbone, str) and backbone in DETECTORS:
+        raise FalconetError(f"{backbone} is a detector, but a backbone must be a classifier")
+    if not (backbone is None or (isinstance(backbone, str) and backbone in NETWORKS)):
+        backbone = _users_model(backbone, width, None)
+        # Timing needs no photos, so any preprocessing will do.
+        steps = backbone.preprocessing or Recipe().at((1, 1))
+        backbone = replace(backbone, preprocessing=steps)
+    return random_detector(name, backbone, 1.0 if width is None else width, imgsz, seed)
 
 
 def _users_model(model: ModelSource, width: float | None, imgsz: ImageSize | None) -> ModelSpec:
@@ -102,7 +136,7 @@ def _read_file(name: str, size: tuple[int, int] | None) -> ModelSpec:
         raise FalconetError(f"{name} is a framework's own file: export it to ONNX or TFLite first")
     if suffix == ".falconet" or os.path.isfile(path):  # noqa: PTH113 (pathlib's raises on a long name)
         return read_model(path)
-    raise unknown_name(name)
+    raise unknown_name(name, DETECTORS)
 
 
 def _at_precision(spec: ModelSpec, precision: Precision | None) -> ModelSpec:

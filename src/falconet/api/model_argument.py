@@ -18,6 +18,7 @@ class LoadOptions(TypedDict, total=False):
     weights: Literal["pretrained"] | None
     width: float | None
     imgsz: int | tuple[int, int] | None
+    backbone: ModelSource | None
     threads: int | None
     target: str | None
 
@@ -42,6 +43,7 @@ def resolve(
             weights=options.get("weights", "pretrained"),
             width=options.get("width"),
             imgsz=options.get("imgsz"),
+            backbone=options.get("backbone"),
         )
     if check:
         check(spec)

@@ -27,6 +27,7 @@ from falconet.cli.output import format_bytes, print_json, print_table, progress_
     multiple=True,
     help="By default, the model's own.",
 )
+@options.backbone
 @click.option("--profile", is_flag=True, help="Time each layer on one thread.")
 @options.target
 @click.option(
@@ -60,6 +61,9 @@ def inspect(
         print_table(*wording.layer_table(result, format_bytes))
         if any(layer.receptive_field and layer.sees_whole_image for layer in result.layers):
             say(wording.FIELD_NOTE)
+        if result.feature_maps:
+            say("")
+            print_table(*wording.map_table(result))
         say("", wording.title(result))
         say(*(f"  {x:<18}{value}" for x, value in wording.totals(result, format_bytes).items()))
     if shown[0].target:

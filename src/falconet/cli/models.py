@@ -17,18 +17,18 @@ def models(as_json: bool) -> None:
         print_json(entries)
         return
     print_table(
-        ["name", "input", "parameters", "M mult-adds", "float32", "top-1", "licence"],
+        ["name", "input", "parameters", "M mult-adds", "float32", "accuracy", "licence"],
         [
             [
                 entry.name,
-                entry.imgsz,
+                entry.imgsz if isinstance(entry.imgsz, int) else "x".join(map(str, entry.imgsz)),
                 f"{entry.parameters:,}",
                 f"{entry.mult_adds / 1e6:,.0f}",
                 format_bytes(entry.size_bytes),
-                "-" if entry.top1 is None else f"{entry.top1:.1%}",
+                f"{accuracy:.1%}" if (accuracy := entry.top1 or entry.map) else "-",
                 entry.licence or "no weights",
             ]
             for entry in entries
         ],
     )
-    say("", "top-1 is the publisher's figure on ImageNet's validation set.")
+    say("", "Accuracy is the publisher's: top-1 on ImageNet, or for a detector mAP on COCO.")

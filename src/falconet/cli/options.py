@@ -49,6 +49,11 @@ imgsz = click.option(
     "--imgsz", type=ImageSize(), metavar="N", help="The input size: N, or HEIGHTxWIDTH."
 )
 width = click.option("--width", type=float, metavar="W", help="A zoo network's width multiplier.")
+backbone = click.option(
+    "--backbone",
+    metavar="B",
+    help="The classifier that a zoo detector is built on: a name or a file.",
+)
 threads = click.option(
     "--threads", type=int, metavar="N", help="By default, one for each usable core."
 )
@@ -68,6 +73,6 @@ no_weights = click.option(
 
 def loading(command: Command) -> Command:
     """Every option of `falconet.load`, under its keyword there."""
-    for option in (no_weights, target, threads, width, imgsz, precision):
+    for option in (no_weights, target, threads, backbone, width, imgsz, precision):
         command = option(command)
     return command

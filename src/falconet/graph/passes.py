@@ -78,6 +78,27 @@ def ends_in_probabilities(graph: Graph) -> bool:
     return final_curve(graph) is not None
 
 
+def decoding(graph: Graph) -> set[str]:
+    """The nodes that come after the last learned layers, and only turn their outputs into answers.
+
+    That includes a last filter that reads a softmax: it is the fixed sum by which YOLOv8 turns a
+    distribution of distances into its mean.
+    """
+    learned: set[str] = set()
+    for node in reversed(graph.nodes):
+        is_filter = isinstance(node.op, ops.Conv | ops.Linear)
+        if node.name in learned or (is_filter and not _reads_softmax(graph, node)):
+            learned.update((node.name, *node.inputs))
+    return graph.shapes.keys() - learned
+
+
+def _reads_softmax(graph: Graph, node: Node) -> bool:
+    source = graph[node.inputs[0]]
+    while isinstance(source.op, ops.Reshape | ops.Transpose):
+        source = graph[source.inputs[0]]
+    return isinstance(source.op, ops.Softmax) and len(node.weights["weight"]) == 1
+
+
 def merge_pairs(graph: Graph, merge: Merge) -> Graph:
     """Offer `merge` each node with a float producer that only it reads.
 

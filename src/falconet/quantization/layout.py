@@ -7,6 +7,7 @@ import numpy as np
 
 from falconet.graph import Array, Graph, Node, ops, reference
 from falconet.graph.graph import channel_axis
+from falconet.graph.passes import decoding
 
 _MOVES = (ops.Concat, ops.Slice, ops.Reshape, ops.Transpose, ops.ChannelShuffle)
 
@@ -31,10 +32,15 @@ def byte_tensors(graph: Graph, float_layers: Collection[str] = ()) -> set[str]:
     So all that follows the last int8 layer is float32, and so is a squeeze-excite gate.
     """
     stored: set[str] = set()
+    afterwards = decoding(graph)
     for node in reversed(graph.nodes):
         if isinstance(node.op, ops.Constant):
             continue
-        readers = graph.readers[node.name]
+        readers = [
+            each
+            for each in graph.readers[node.name]
+            if each.name not in afterwards and node.name in value_inputs(graph, each)
+        ]
         filters = [each for each in readers if is_filter(each) and each.inputs[0] == node.name]
         onward = [each for each in readers if each.name in stored]
         needed = any(each.name not in float_layers for each in filters) or any(
@@ -44,6 +50,19 @@ def byte_tensors(graph: Graph, float_layers: Collection[str] = ()) -> set[str]:
         if needed or (onward and not exact and positions(graph, node.name) > 1):
             stored.add(node.name)
     return stored
+
+
+def value_inputs(graph: Graph, node: Node) -> tuple[str, ...]:
+    """The inputs that may be bytes. Regions need all their digits, as do the lengths by which SSD
+    divides its features: they span too many powers of ten."""
+    divides = isinstance(node.op, ops.Binary) and node.op.kind == "divide"
+    if isinstance(node.op, ops.RoiPool) or (divides and _has_rows(graph)):
+        return node.inputs[:1]
+    return node.inputs
+
+
+def _has_rows(graph: Graph) -> bool:
+    return any(isinstance(node.op, ops.Rows) for node in graph.nodes)
 
 
 def kept_channels(graph: Graph, node: Node) -> Array | None:
@@ -57,6 +76,8 @@ def kept_channels(graph: Graph, node: Node) -> Array | None:
     match op := node.op:
         case ops.Pool(kind="max") | ops.Resize(mode="nearest"):
             return np.arange(channel_count(graph, node.name))
+        case ops.RoiPool():
+            return np.tile(np.arange(channel_count(graph, node.inputs[0])), math.prod(op.size))
         case ops.Pad(value=0):
             axis = channel_axis(graph.shapes[node.name])
             kept = np.arange(channel_count(graph, node.inputs[0]))

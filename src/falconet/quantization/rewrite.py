@@ -15,6 +15,7 @@ from falconet.quantization.layout import (
     is_filter,
     kept_channels,
     positions,
+    value_inputs,
 )
 from falconet.quantization.scales import pixel_quantization
 from falconet.quantization.weights import USUAL_CHAIN, least_step, per_weight, round_layer
@@ -55,7 +56,7 @@ def _output_quantization(
         return done[name].quantization or _output_quantization(graph, graph[name], tensors, done)
 
     if (kept := kept_channels(graph, node)) is not None:
-        parts = [of(name) for name in node.inputs]
+        parts = [of(name) for name in value_inputs(graph, node)]
         return Quantization(
             np.concatenate([part.scale for part in parts]),
             np.concatenate([part.zero_point for part in parts]),

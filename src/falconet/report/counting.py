@@ -5,12 +5,23 @@ from dataclasses import replace
 
 import numpy as np
 
-from falconet.graph import RELU, RELU6, Activation, Graph, Node, Precision, Quantization, ops
+from falconet.graph import (
+    RELU,
+    RELU6,
+    Activation,
+    Detector,
+    Graph,
+    ModelSpec,
+    Node,
+    Precision,
+    Quantization,
+    ops,
+)
 from falconet.graph.costs import layer_mult_adds, layer_parameters
 from falconet.graph.liveness import activation_bytes, live_bytes
 from falconet.graph.passes import for_inference, with_float_inputs, without_training_heads
 from falconet.graph.receptive_field import receptive_fields, sees_whole_image
-from falconet.report.records import Inspection, Layer, LayerKind
+from falconet.report.records import Inspection, Layer, LayerKind, MapBoxes
 from falconet.report.wording import dimensions, window
 
 _ACTIVATION_NAMES = {RELU: "relu", RELU6: "relu6"}
@@ -58,6 +69,18 @@ def count(name: str, written: Graph, width: float | None, precision: Precision) 
         peak_activation_bytes=max(live.values()),
         layers=tuple(layers),
     )
+
+
+def with_default_boxes(counts: Inspection, spec: ModelSpec) -> Inspection:
+    """Adds a detector's own default boxes, or the anchors of its region proposals."""
+    holders = [spec.detector, *(node.op for node in spec.graph.nodes)]
+    maps = tuple(
+        MapBoxes(grid.cells, grid.step, grid.sizes, grid.count)
+        for holder in holders
+        if isinstance(holder, Detector | ops.Proposals)
+        for grid in holder.anchors
+    )
+    return replace(counts, default_boxes=sum(x.boxes for x in maps) or None, feature_maps=maps)
 
 
 def _parameters(written: Graph, running: Graph) -> Counter[str]:
@@ -115,6 +138,12 @@ def _describe_bare(node: Node) -> tuple[LayerKind, str]:
             return "arithmetic", "softmax"
         case ops.Resize():
             return "movement", f"{op.mode} resize"
+        case ops.Rows():
+            return "movement", f"rows of {op.width}"
+        case ops.Proposals():
+            return "arithmetic", f"proposals, {op.count:,} of {op.candidates:,}"
+        case ops.RoiPool():
+            return "pool", f"RoI pool {dimensions(op.size)}"
         case ops.ChannelShuffle():
             return "movement", "channel shuffle"
         case ops.Dropout():

@@ -37,8 +37,19 @@ class Layer:
 
 
 @dataclass(frozen=True)
+class MapBoxes:
+    """A detector's default boxes on one feature map. Pairs are (height, width), in input pixels."""
+
+    cells: tuple[int, int]
+    step: tuple[float, float]
+    sizes: tuple[tuple[float, float], ...]
+    boxes: int
+
+
+@dataclass(frozen=True)
 class Inspection:
-    """One model at one width, size and precision. The fields from `latency_ms` on need a profile.
+    """One model at one width, size and precision. The fields from `latency_ms` to
+    `random_weights` need a profile, and the last two a detector with default boxes or anchors.
 
     `peak_share` is the time that the mult-adds would take at the core's peak, over the time taken.
     `multiply_peak` is that peak for each precision in use, in mult-adds a second.
@@ -62,6 +73,8 @@ class Inspection:
     workspace_bytes: int | None = None
     target: str | None = None
     random_weights: bool | None = None
+    default_boxes: int | None = None
+    feature_maps: tuple[MapBoxes, ...] = ()
 
 
 @dataclass(frozen=True)

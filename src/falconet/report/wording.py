@@ -61,6 +61,20 @@ def layer_table(model: Inspection, size: FormatBytes) -> Table:
     return _table([cells(layer) for layer in model.layers])
 
 
+def map_table(model: Inspection) -> Table:
+    return _table(
+        [
+            {
+                "feature map": dimensions(each.cells),
+                "step": window([round(step) for step in each.step]),
+                "boxes": f"{each.boxes:,}",
+                "each cell's, height x width": " ".join(f"{h:.0f}x{w:.0f}" for h, w in each.sizes),
+            }
+            for each in model.feature_maps
+        ]
+    )
+
+
 def totals(model: Inspection, size: FormatBytes) -> dict[str, str]:
     counts = {
         "parameters": f"{model.parameters:,}",
@@ -69,6 +83,8 @@ def totals(model: Inspection, size: FormatBytes) -> dict[str, str]:
         "weights": size(model.weight_bytes),
         "peak activations": size(model.peak_activation_bytes),
     }
+    if model.default_boxes:
+        counts["default boxes"] = f"{model.default_boxes:,}"
     if model.workspace_bytes is None:
         return counts
     return counts | {
@@ -110,4 +126,5 @@ def _field(layer: Layer) -> str:
 
 
 def _table(records: Sequence[dict[str, str]]) -> Table:
-    return Table(list(records[0]), [list(record.values()) for record in records])
+    headers = list(max(records, key=len))
+    return Table(headers, [[record.get(header, "-") for header in headers] for record in records])

@@ -81,6 +81,29 @@ class Backbone:
                 raise GraphError(f"{self.classifier.name} cannot run at {size}: {error}") from None
         return [FeatureMap(copies[self.maps[stride]], stride) for stride in strides]
 
+    def dense_layers(self, stride: int) -> list[Node]:
+        """fc6 to fc7, with their activations and dropout, if they read that map, pooled."""
+        graph = self.graph
+        linear = [node for node in graph.nodes if isinstance(node.op, ops.Linear)]
+        if len(linear) < 2 or stride not in self.maps:
+            return []
+        layers = graph.nodes[graph.nodes.index(linear[0]) : graph.nodes.index(linear[-1])]
+        if not all(isinstance(node.op, ops.Linear | ops.Activate | ops.Dropout) for node in layers):
+            return []
+        between = graph.nodes[graph.nodes.index(graph[self.maps[stride]]) + 1 :]
+        between = between[: between.index(linear[0])]
+        only_pools = ops.Pool | ops.Slice | ops.Concat | ops.Reshape | ops.Dropout
+        if not all(isinstance(node.op, only_pools) for node in between):
+            return []
+        return list(layers) if min(self.pooled_size(linear[0])) > 1 else []
+
+    def pooled_size(self, fc6: Node) -> ops.Pair:
+        """The size of the map that a fully connected layer reads."""
+        name = fc6.inputs[0]
+        while len(shape := self.graph.shapes[name]) != 3:
+            name = self.graph[name].inputs[0]
+        return shape[1], shape[2]
+
     def _resized(self, node: Node, inputs: Sequence[Tensor], size: ops.Shape) -> ops.AnyOp:
         """The operation at another input size, with any padding that it needs to reach the edges.
 

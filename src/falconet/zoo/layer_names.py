@@ -5,6 +5,7 @@ Each table is a list of regular expressions and their replacements, applied in o
 
 from collections.abc import Iterable, Sequence
 
+from falconet.zoo.mobilenet_v3 import LARGE
 from falconet.zoo.vgg import VGG16_DEPTHS, VGG19_DEPTHS
 
 Renames = tuple[tuple[str, str], ...]
@@ -56,6 +57,58 @@ def _vgg(depths: Sequence[int]) -> Renames:
     )
 
 
+def _ssd300() -> Renames:
+    """torchvision cuts VGG after conv4_3, and counts the rest among the extra layers."""
+    conv5 = _numbered("backbone.extra.0", ["conv5_1", "conv5_2", "conv5_3"], [1, 3, 5])
+    extras = (
+        (rf"^detector\.conv{8 + index}_{1 + half}$", f"backbone.extra.{1 + index}.{2 * half}")
+        for index in range(4)
+        for half in range(2)
+    )
+    return (
+        *conv5,
+        *_numbered("backbone.extra.0.7", ["fc6", "fc7"], [1, 3]),
+        *_vgg(VGG16_DEPTHS[:4]),
+        ("^features", "backbone.features"),
+        *extras,
+        (r"\.conv$", ""),
+        *_SSD_HEADS,
+    )
+
+
+def _ssdlite320() -> Renames:
+    """torchvision cuts MobileNetV3 inside a block, and numbers only the layers that a block has."""
+    renames = [("^stem", "backbone.features.0.0"), ("^head", "backbone.features.1.3")]
+    blocks = [(s, i, block) for s, stage in enumerate(LARGE) for i, block in enumerate(stage)]
+    for number, (stage, index, block) in enumerate(blocks, start=1):
+        layers = ["expand"] * (block.expansion > 1) + ["depthwise"]
+        layers += ["se"] * block.squeeze_excite + ["project"]
+        for position, layer in enumerate(layers):
+            theirs = f"0.{number}.block.{position}"
+            if stage == len(LARGE) - 1:
+                theirs = f"1.{index}.block.{position}" if index else f"1.0.{position}"
+                theirs = f"0.{number}" if (index, position) == (0, 0) else theirs
+            renames.append((rf"^blocks\.{stage}\.{index}\.{layer}", f"backbone.features.{theirs}"))
+    return (
+        *renames,
+        (r"^detector\.(extra\.\d)\.reduce", r"backbone.\1.0"),
+        (r"^detector\.(extra\.\d)\.depthwise", r"backbone.\1.1"),
+        (r"^detector\.(extra\.\d)\.project", r"backbone.\1.2"),
+        ("depthwise", "0"),
+        (r"(\d)$", r"\1.0"),
+        ("(project|norm)$", "1"),
+        ("reduce$", "fc1"),
+        ("expand$", "fc2"),
+        *_SSD_HEADS,
+    )
+
+
+_SSD_HEADS = (
+    (r"^detector\.scores", "head.classification_head.module_list"),
+    (r"^detector\.offsets", "head.regression_head.module_list"),
+)
+SSD300 = _ssd300()
+SSDLITE320 = _ssdlite320()
 MOBILENET_V1 = _mobilenet(r"\d", "conv_head", "bn2")
 MOBILENET_V2 = _mobilenet("0", "conv_head", "bn2")
 MOBILENET_V3_SMALL = _mobilenet("0", "blocks.5.0.conv", "blocks.5.0.bn1")

@@ -53,7 +53,7 @@ def bottleneck(net: Builder, x: Tensor, block: Block, width: float) -> Tensor:
     return net.add(y, x) if block.stride == 1 and x.channels == y.channels else y
 
 
-def _mobilenet_v3(
+def mobilenet_v3(
     net: Builder, stages: Sequence[Sequence[Block]], hidden: int, width: float, classes: int
 ) -> Graph:
     # Thin networks keep the whole stem, as the released ones do.
@@ -72,8 +72,8 @@ def _mobilenet_v3(
 
 
 def mobilenet_v3_small(net: Builder, width: float, classes: int) -> Graph:
-    return _mobilenet_v3(net, SMALL, 1024, width, classes)
+    return mobilenet_v3(net, SMALL, 1024, width, classes)
 
 
 def mobilenet_v3_large(net: Builder, width: float, classes: int) -> Graph:
-    return _mobilenet_v3(net, LARGE, 1280, width, classes)
+    return mobilenet_v3(net, LARGE, 1280, width, classes)

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from falconet.errors import FalconetError
@@ -19,7 +19,23 @@ _CHECKPOINT_ROLES = {"mean": "running_mean", "variance": "running_var"}
 
 def pretrained_model(name: str, imgsz: ImageSize | None = None) -> ModelSpec:
     """The network with its published weights, which are downloaded and converted once."""
-    record, graph = PRETRAINED[name], build(name, imgsz=imgsz, seed=None)
+    record, (labels, label_ids) = PRETRAINED[name], imagenet_classes()
+    spec = ModelSpec(
+        name,
+        build(name, imgsz=imgsz, seed=None),
+        record.recipe.at(input_size(name, imgsz)),
+        labels=labels,
+        label_ids=label_ids,
+        provenance=Provenance(record.source, record.licence),
+    )
+    return with_converted_weights(spec, record.renames, lambda: _download(record, spec.graph))
+
+
+def with_converted_weights(
+    spec: ModelSpec, renames: Renames, download: Callable[[], Graph]
+) -> ModelSpec:
+    """The model with the weights of the graph that `download` gives, or gave once before."""
+    graph = spec.graph
     layout = [
         (node.name, role, values.shape)
         for node in graph.nodes
@@ -28,27 +44,15 @@ def pretrained_model(name: str, imgsz: ImageSize | None = None) -> ModelSpec:
     # The cached file lends only its weights, so it serves every input size, and outlives any
     # change to the rest of the model: no upgrade sends a user back to the network for it.
     converted = cached(
-        f"{name}-float32",
-        (record.source, record.renames, layout),
-        lambda: _described(name, _download(record, graph), imgsz),
+        f"{spec.name}-float32",
+        (spec.provenance.source, renames, layout),
+        lambda: replace(spec, graph=download()),
     ).graph
     nodes = tuple(
         replace(node, weights=converted[node.name].weights) if node.weights else node
         for node in graph.nodes
     )
-    return _described(name, replace(graph, nodes=nodes), imgsz)
-
-
-def _described(name: str, graph: Graph, imgsz: ImageSize | None) -> ModelSpec:
-    record, (labels, label_ids) = PRETRAINED[name], imagenet_classes()
-    return ModelSpec(
-        name,
-        graph,
-        record.recipe.at(input_size(name, imgsz)),
-        labels=labels,
-        label_ids=label_ids,
-        provenance=Provenance(record.source, record.licence),
-    )
+    return replace(spec, graph=replace(graph, nodes=nodes))
 
 
 def _download(record: Weights, graph: Graph) -> Graph:

@@ -13,9 +13,11 @@ from falconet.zoo.weights import PRETRAINED, Recipe
 RANDOM = Provenance(source="random weights", random=True)
 
 
-def random_model(name: str, width: float = 1.0, imgsz: ImageSize | None = None) -> ModelSpec:
+def random_model(
+    name: str, width: float = 1.0, imgsz: ImageSize | None = None, seed: int | None = 0
+) -> ModelSpec:
     recipe = PRETRAINED[name].recipe if name in PRETRAINED else Recipe()
-    graph = build(name, width=width, imgsz=imgsz)
+    graph = build(name, width=width, imgsz=imgsz, seed=seed)
     return ModelSpec(name, graph, recipe.at(input_size(name, imgsz)), provenance=RANDOM)
 
 

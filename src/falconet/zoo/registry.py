@@ -1,6 +1,6 @@
 """The zoo's networks by name."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 
@@ -55,10 +55,10 @@ def find(name: str) -> Network:
     return NETWORKS[name]
 
 
-def unknown_name(name: str) -> FalconetError:
+def unknown_name(name: str, others: Iterable[str] = ()) -> FalconetError:
     from difflib import get_close_matches
 
-    nearest = get_close_matches(name.lower(), NETWORKS, n=1)
+    nearest = get_close_matches(name.lower(), [*NETWORKS, *others], n=1)
     hint = f"did you mean {nearest[0]}?" if nearest else "`falconet models` lists the zoo"
     return FalconetError(f"{name!r} is neither a network in the zoo nor a model file; {hint}")
 
@@ -80,6 +80,12 @@ def input_size(name: str, imgsz: ImageSize | None) -> Pair:
     return image_size(find(name).imgsz if imgsz is None else imgsz)
 
 
+def check_width(width: float) -> float:
+    if not (isinstance(width, Real) and 0 < width <= MAX_WIDTH):
+        raise FalconetError(f"width is {width!r}, but must be above 0 and at most {MAX_WIDTH}")
+    return width
+
+
 def build(
     name: str,
     *,
@@ -89,9 +95,7 @@ def build(
     seed: int | None = 0,
 ) -> Graph:
     """A zoo network with random weights. With `seed=None` they are placeholders, for counting."""
-    size = input_size(name, imgsz)
-    if not (isinstance(width, Real) and 0 < width <= MAX_WIDTH):
-        raise FalconetError(f"width is {width!r}, but must be above 0 and at most {MAX_WIDTH}")
+    size, width = input_size(name, imgsz), check_width(width)
     if not (isinstance(classes, Integral) and classes > 0):
         raise FalconetError(f"classes is {classes!r}, but must be a whole number above 0")
     try:
