@@ -1,6 +1,6 @@
 """`falconet check`: what a data set holds, and what is wrong with it."""
 
-from falconet.data.splits import DataSource, open_data
+from falconet.data.opening import DataSource, open_data
 from falconet.data.survey import DataCheck, survey
 from falconet.vision.streams import Progress
 

@@ -1,6 +1,7 @@
 """The records that every reader of labelled boxes gives."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -24,3 +25,35 @@ class BoxSample:
     crowd: NDArray[np.bool_]
     area: NDArray[np.float64]
     image_id: int | str
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Marks:
+    """What the file `origin` says of one photo, before anyone has looked at the photo.
+
+    `xyxy` are pixels of a picture of the `recorded` (height, width), if the file gives one, or else
+    `fractions` of the picture. `categories` are the data set's own class ids, in its own order.
+    """
+
+    origin: Path
+    xyxy: Sequence[Sequence[float]] = ()
+    labels: Sequence[str] = ()
+    recorded: tuple[float, float] | None = None
+    fractions: bool = False
+    difficult: Sequence[bool] = ()
+    crowd: Sequence[bool] = ()
+    area: Sequence[float] = ()
+    image_id: int | str | None = None
+    categories: Mapping[str, int | str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class BoxLabels:
+    """How a data set's boxes are kept. `notes` say what was chosen or passed over in reading it.
+
+    `unlabelled` lists the photos that lie beside its own but that its labels do not mention.
+    """
+
+    format: str
+    notes: tuple[str, ...]
+    unlabelled: Callable[[], list[Path]]

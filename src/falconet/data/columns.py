@@ -31,17 +31,18 @@ def read_columns(sheet: Sheet, guess: bool) -> tuple[list[str | None], Labels]:
     """Each row's split and labels. With `guess`, a lone column of any name holds the labels."""
     others = [at for at in range(len(sheet.headings)) if at != sheet.file_column]
     for at in others:
-        if splits := _splits(sheet, at):
+        if splits := splits_in(sheet, at):
             return splits, _labels(sheet, [each for each in others if each != at], guess)
     return [None] * len(sheet.rows), _labels(sheet, others, guess)
 
 
-def _splits(sheet: Sheet, at: int) -> list[str | None]:
+def splits_in(sheet: Sheet, at: int) -> list[str | None]:
+    """Each row's split, or nothing if this column holds something else."""
     key, cells = heading_key(sheet.headings[at]), sheet.column(at)
-    if _is_label(key):
+    if is_label(key):
         return []
-    if _IS_VALIDATION.fullmatch(key) and any(_is_label(each) for each in sheet.headings):
-        return ["val" if flag else "train" for flag in _flags(sheet, at)]
+    if _IS_VALIDATION.fullmatch(key) and any(is_label(each) for each in sheet.headings):
+        return ["val" if flag else "train" for flag in flags_in(sheet, at)]
     known = [role(cell) or ("val" if cell.lower() == "dev" else None) for cell in cells]
     # In a column of another name, "train" may be a class, and "valid" too.
     mostly = 2 * sum(map(bool, known)) > sum(map(bool, cells))
@@ -57,7 +58,7 @@ def _both(splits: list[str | None]) -> bool:
     return "train" in splits and len(set(splits) - {None}) > 1
 
 
-def _is_label(heading: str) -> bool:
+def is_label(heading: str) -> bool:
     return any(each.fullmatch(heading_key(heading)) for each in (_LABEL, _LABELS))
 
 
@@ -65,7 +66,7 @@ def _labels(sheet: Sheet, candidates: list[int], guess: bool) -> Labels:
     headings = sheet.headings
     filled = [at for at in candidates if any(sheet.column(at))]
     flags = [at for at in filled if _looks_like_flags(sheet, at)]
-    named = [at for at in filled if _is_label(headings[at])]
+    named = [at for at in filled if is_label(headings[at])]
     # "tag" or "target" among 0/1 columns is one more attribute.
     if named and not (len(flags) > 1 and set(named) <= set(flags)):
         # Labels typed with bare commas spill into the nameless columns at the end.
@@ -87,7 +88,7 @@ def _labels(sheet: Sheet, candidates: list[int], guess: bool) -> Labels:
         return _from_names(sheet, filled)
     if guess and len(rest) == 1:
         return _from_names(sheet, rest)
-    if empty := [each for each in headings if _is_label(each)]:
+    if empty := [each for each in headings if is_label(each)]:
         raise NotLabelsError(f"{sheet.path}: the column {empty[0]!r} is empty")
     found = ", ".join(repr(each[:30]) for each in headings[:8] if each)
     raise NotLabelsError(
@@ -158,7 +159,7 @@ def _looks_like_flags(sheet: Sheet, at: int) -> bool:
     return is_named and len(strays) <= len(cells) // 4
 
 
-def _flags(sheet: Sheet, at: int) -> list[bool]:
+def flags_in(sheet: Sheet, at: int) -> list[bool]:
     cells = sheet.column(at)
     for row, cell in enumerate(cells):
         if not _is_flag(cell):
@@ -170,7 +171,7 @@ def _from_flags(sheet: Sheet, columns: list[int]) -> Labels:
     names = tuple(tidy_name(sheet.headings[at]) for at in columns)
     if twice := [name for name in names if names.count(name) > 1]:
         raise NotLabelsError(f"{sheet.path}: two columns are named {twice[0]!r}")
-    flags = list(zip(*(_flags(sheet, at) for at in columns), strict=True))
+    flags = list(zip(*(flags_in(sheet, at) for at in columns), strict=True))
     # Where only the ones are marked, a blank means no. Beside zeros, it means not yet labelled.
     has_zeros = [any(x and _NO.fullmatch(x) for x in sheet.column(at)) for at in columns]
     rows: list[tuple[str, ...] | None] = []

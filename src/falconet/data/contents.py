@@ -29,14 +29,14 @@ class Contents:
 
 
 def digests(paths: Iterable[Path]) -> dict[Path, bytes]:
-    return _for_each(_digest, paths, None, None)
+    return for_each(_digest, paths, None, None)
 
 
 def examine(paths: Iterable[Path], threads: int | None, progress: Progress) -> dict[Path, Contents]:
-    return _for_each(lambda path: Contents(_digest(path), _problem(path)), paths, threads, progress)
+    return for_each(lambda path: Contents(_digest(path), _problem(path)), paths, threads, progress)
 
 
-def _for_each(
+def for_each(
     work: Callable[[Path], T], paths: Iterable[Path], threads: int | None, progress: Progress
 ) -> dict[Path, T]:
     if threads is not None and threads < 1:

@@ -1,8 +1,10 @@
 """The records that every data set reader gives."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+
+from falconet.data.box_records import BoxLabels, Marks
 
 _ROLES = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -22,12 +24,14 @@ class Sample:
 
     In a multi-label data set it has `attributes` instead: all that apply, which may be none.
     `in_test_folder` marks one kept for testing deeper down, as in images/test or cats/test.
+    With labelled boxes it has `marks`, and its attributes are their classes.
     """
 
     path: Path
     label: str | None = None
     attributes: tuple[str, ...] | None = None
     in_test_folder: bool = False
+    marks: Marks | None = field(default=None, compare=False, repr=False)
 
     @property
     def is_labelled(self) -> bool:
@@ -57,3 +61,4 @@ class DataSet:
     source: Path
     splits: Mapping[str | None, Callable[[], Sequence[Sample]]]
     columns: tuple[str, ...] = ()
+    boxes: BoxLabels | None = None

@@ -52,7 +52,10 @@ def heading_key(heading: str) -> str:
 
 
 def read_sheet(path: Path) -> Sheet:
-    text = _text(path)
+    try:
+        text = read_text(path)
+    except NotLabelsError as error:
+        raise NotLabelsError(f"{path} is not UTF-8 text: save it as 'CSV UTF-8'") from error
     starts = {mark: _start(list(islice(_rows(text, mark), _LONGEST_PREAMBLE))) for mark in ",;\t|"}
     found = [(mark, start) for mark, start in starts.items() if start]
     if not found:
@@ -74,16 +77,21 @@ def read_sheet(path: Path) -> Sheet:
     return Sheet(path, headings, [line for line, _ in body], rows, file_column)
 
 
-def _text(path: Path) -> str:
+def read_bytes(path: Path, limit: int = MAX_BYTES) -> bytes:
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise FalconetError(f"{path} is over {MAX_BYTES // 10**6} MB, too large for labels")
-        data = path.read_bytes()
-        return data.decode(json.detect_encoding(data))
+        if path.stat().st_size > limit:
+            raise FalconetError(f"{path} is over {limit // 10**6:,} MB, too large for labels")
+        return path.read_bytes()
     except OSError as error:
         raise FalconetError(f"cannot read {path}: {error.strerror}") from None
+
+
+def read_text(path: Path, limit: int = MAX_BYTES) -> str:
+    data = read_bytes(path, limit)
+    try:
+        return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError:
-        raise NotLabelsError(f"{path} is not UTF-8 text: save it as 'CSV UTF-8'") from None
+        raise NotLabelsError(f"{path} is not UTF-8 text: save it as UTF-8") from None
 
 
 def _rows(text: str, separator: str, strict: Path | None = None) -> Iterator[Row]:

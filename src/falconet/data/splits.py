@@ -1,41 +1,26 @@
-"""Open whatever was given as a data set, and take a split from it."""
+"""Take a split from a data set."""
 
 import os
 from collections.abc import Sequence
 
 from falconet.data.contents import digests
-from falconet.data.folders import read_folders
 from falconet.data.holdout import hold_out
+from falconet.data.opening import DataSource, is_data_set, open_data
 from falconet.data.records import DataSet, Sample, Split, role
-from falconet.data.tables import is_table, read_table, tables_in
 from falconet.errors import FalconetError
+from falconet.graph.spec import Task
 from falconet.vision.sources import find_images, user_path
 
-DataSource = str | os.PathLike[str]
+
+def read_split(data: DataSource, split: str | None = None, task: Task | None = None) -> Split:
+    return take_split(open_data(data, task), split)
 
 
-def open_data(data: DataSource) -> DataSet:
-    root = user_path(data)
-    if not os.fspath(data):  # An unset shell variable must not mean the current folder.
-        raise FalconetError("expected a folder of photos or a CSV file, but got an empty name")
-    if is_table(root):
-        return read_table(root)
-    if root.is_dir():
-        return tables_in(root) or read_folders(root)
-    if root.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers") and root.exists():
-        raise FalconetError(f"{root}: workbooks are not read, so save the sheet as 'CSV UTF-8'")
-    problem = (
-        "expected a folder of photos or a CSV file" if root.exists() else "no such folder or file"
-    )
-    raise FalconetError(f"{root}: {problem}")
-
-
-def read_split(data: DataSource, split: str | None = None) -> Split:
+def take_split(source: DataSet, split: str | None) -> Split:
     """The named split. By default: validation, else test, else train, else all there is.
 
     Where labelled data has no validation split, "train" and "val" are the parts that training uses.
     """
-    source = open_data(data)
     if split is None:
         name = next(filter(None, (split_name(source, x) for x in ("val", "test", "train"))), None)
     elif role(split) in ("train", "val") and (made := _made_split(source, split)):
@@ -46,15 +31,15 @@ def read_split(data: DataSource, split: str | None = None) -> Split:
     return Split(name, some(source.splits[name](), source, name), source.columns)
 
 
-def calibration_samples(data: DataSource) -> tuple[Sample, ...]:
+def calibration_samples(data: DataSource, task: Task | None = None) -> tuple[Sample, ...]:
     """Every photo that a model may be tuned on, in name order: never one from a test split.
 
     `data` may also be a glob or one file. Photos carry their labels, if they have any.
     """
     root = user_path(data)
-    if not (os.fspath(data) and (root.is_dir() or is_table(root))):
+    if not (os.fspath(data) and is_data_set(root)):
         return tuple(Sample(path) for path in find_images(data))
-    source = open_data(data)
+    source = open_data(data, task, needs_labels=False)
     samples = [sample for name in source.splits for sample in outside_test(source, name)]
     if not samples and any(listed() for listed in source.splits.values()):
         raise FalconetError(f"{root}: no images outside the test split, which is kept for eval")

@@ -1,7 +1,7 @@
 """Read every photo of a data set, and say what is in it and what is wrong with it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -152,7 +152,7 @@ def _alike(classes: Iterable[str]) -> dict[str, list[str]]:
     return spellings
 
 
-def _respelled(samples: list[Sample], classes: Sequence[str]) -> list[Sample]:
+def speller(classes: Sequence[str]) -> Callable[[str], str]:
     """A class that one split calls "Polar_bear" and another "polar bear" is one class."""
     known, spellings = set(classes), _alike(classes)
 
@@ -160,6 +160,11 @@ def _respelled(samples: list[Sample], classes: Sequence[str]) -> list[Sample]:
         alike = [name] if name in known else spellings.get(_folded(name), [])
         return alike[0] if len(alike) == 1 else name
 
+    return spell
+
+
+def _respelled(samples: list[Sample], classes: Sequence[str]) -> list[Sample]:
+    spell = speller(classes)
     return [
         replace(x, label=x.label and spell(x.label))
         if x.attributes is None
@@ -185,6 +190,22 @@ def _duplicates(
 
 
 def _findings(check: DataCheck, source: DataSet) -> Iterator[str]:
+    yield from duplicate_findings(check)
+    listings = (listing for name, listing in source.splits.items() if role(name) != "test")
+    if nested := [x.path for listing in listings for x in listing() if x.in_test_folder]:
+        yield f"photos in an inner test folder are not trained on: {len(nested):,}, as {nested[0]}"
+    if not check.classes:
+        return
+    if len(check.classes) == 1 and not check.multi_label:
+        yield f"there is only one class, {check.classes[0]!r}"
+    if empty := [name for name in source.columns if name not in check.classes]:
+        yield f"attributes that no training photo has are left out: {some_names(empty)}"
+    yield from class_findings(check, "photos")
+    if unlabelled := sum(split.unlabelled for split in check.splits):
+        yield f"photos without a label: {unlabelled:,}"
+
+
+def duplicate_findings(check: DataCheck) -> Iterator[str]:
     for groups, fault in (
         (check.duplicates, "in more than one split, which flatters the scores"),
         (check.conflicts, "filed under different labels"),
@@ -192,30 +213,26 @@ def _findings(check: DataCheck, source: DataSet) -> Iterator[str]:
         if groups:
             example = " and ".join(groups[0].paths[:3])
             yield f"photos {fault}: {len(groups):,}, such as {example}"
-    listings = (listing for name, listing in source.splits.items() if role(name) != "test")
-    if nested := [x.path for listing in listings for x in listing() if x.in_test_folder]:
-        yield f"photos in an inner test folder are not trained on: {len(nested):,}, as {nested[0]}"
-    if not check.classes:
-        return
+
+
+def class_findings(check: DataCheck, counted: str) -> Iterator[str]:
+    """For data that has classes to train on. Its splits count `counted`: photos, or boxes."""
     train, *others = check.splits
-    if len(check.classes) == 1 and not check.multi_label:
-        yield f"there is only one class, {check.classes[0]!r}"
     if check.imbalance and check.imbalance >= _NOTABLE_IMBALANCE:
         by_size = sorted(train.classes.items(), key=lambda item: item[1])
         (rare, fewest), (common, most) = by_size[0], by_size[-1]
-        yield f"uneven classes: {most:,} photos of {common!r} to train on, but {fewest} of {rare!r}"
+        yield (
+            f"uneven classes: {most:,} {counted} of {common!r} to train on, "
+            f"but {fewest} of {rare!r}"
+        )
     for first, *rest in _alike(check.classes).values():
         if rest:
             yield f"{first!r} and {rest[0]!r} are separate classes: rename one if they are the same"
-    if empty := [name for name in source.columns if name not in check.classes]:
-        yield f"attributes that no training photo has are left out: {_some(empty)}"
     for split in others:
         if unknown := [name for name in split.classes if name not in train.classes]:
-            yield f"classes in {split.name} with no photo to train on: {_some(unknown)}"
-    if unlabelled := sum(split.unlabelled for split in check.splits):
-        yield f"photos without a label: {unlabelled:,}"
+            yield f"classes in {split.name} with no photo to train on: {some_names(unknown)}"
 
 
-def _some(names: Sequence[str]) -> str:
+def some_names(names: Sequence[str]) -> str:
     more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
     return ", ".join(map(repr, names[:5])) + more

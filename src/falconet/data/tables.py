@@ -42,12 +42,7 @@ def read_table(path: Path) -> DataSet:
 
 def tables_in(root: Path) -> DataSet | None:
     """The data set that a folder's tables describe: one table, or one for each split."""
-    files = {
-        path: role(folder.name) if folder != root else _split_in_name(path)
-        for folder in (root, *split_folders(root))
-        for path in sorted(folder.glob("[!.~]*"))
-        if is_table(path)
-    }
+    files = table_files(root)
     if files and has_class_folders(root):
         for path, split in files.items():
             with suppress(FalconetError):
@@ -65,6 +60,24 @@ def tables_in(root: Path) -> DataSet | None:
         names = ", ".join(table.path.name for table in tables)
         raise FalconetError(f"{root} has several tables of labels ({names}): give the one to use")
     return _combine(root, tables) if tables else None
+
+
+def table_files(root: Path) -> dict[Path, str | None]:
+    """The tables that could label a folder, each with the split that it would be for."""
+    return {
+        path: role(folder.name) if folder != root else _split_in_name(path)
+        for folder in (root, *split_folders(root))
+        for path in sorted(folder.glob("[!.~]*"))
+        if is_table(path)
+    }
+
+
+def classes_in(path: Path) -> set[str]:
+    """The classes that a table names, or none if it is no table of labels."""
+    with suppress(FalconetError), warnings.catch_warnings(action="ignore"):
+        labels = read_columns(read_sheet(path), guess=False)[1]
+        return {name for row in labels.rows for name in row or ()}
+    return set()
 
 
 def _split_in_name(path: Path) -> str | None:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from falconet.data.opening import DataSource, open_data
 from falconet.data.records import Sample
-from falconet.data.splits import DataSource, open_data
 from falconet.data.survey import DataCheck, Survey, survey
 from falconet.errors import FalconetError
 from falconet.vision.streams import Progress
@@ -48,10 +48,11 @@ def training_data(
 
     `labelled=False` ignores any labels, and `None` takes them if there are any.
     """
+    source = open_data(data, "classify", needs_labels=bool(labelled))
     found = survey(
-        open_data(data),
+        source,
         with_test=False,
-        with_labels=labelled is not False,
+        with_labels=labelled is not False and not source.boxes,
         threads=threads,
         progress=progress,
     )

@@ -4,7 +4,7 @@ import re
 import unicodedata
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import zip_longest
 
 from falconet.errors import FalconetError
@@ -13,6 +13,16 @@ from falconet.runtime.model import class_labels
 from falconet.zoo.imagenet import imagenet_synsets
 
 _WORDNET_ID = re.compile(r"n\d{8}(?!\d)")
+# What Pascal VOC and COCO call the same things, beyond spaces and letter case.
+_SAME_OBJECTS = (
+    ("aeroplane", "airplane"),
+    ("motorbike", "motorcycle"),
+    ("sofa", "couch"),
+    ("tvmonitor", "tv", "television"),
+    ("donut", "doughnut"),
+    ("hairdrier", "hairdryer"),
+    ("cellphone", "mobilephone"),
+)
 
 
 class UnmatchedClassesError(FalconetError):
@@ -50,12 +60,39 @@ def match_classes(
             f"{len(unmatched)} of {len(names)} classes in the data ({_some(unmatched)}) "
             f"match no class of {spec.name}, {hint}"
         )
+    _check_unambiguous(matches, labels)
+    return matches
+
+
+def match_objects(model: str, labels: Sequence[str], names: Iterable[str]) -> dict[str, int]:
+    """The detector's class for each name that it knows. Knowing none is an error.
+
+    Of classes with one label, the first stands for all. Ids never match: data sets number apart.
+    """
+    names = sorted(set(names))
+    by_name, by_object = _NameIndex(labels), _index(labels, lambda label: [_object(label)])
+    found = {name: by_name.find(name) or by_object.get(_object(name)) for name in names}
+    matches = {name: classes for name, classes in found.items() if classes}
+    if not matches:
+        raise UnmatchedClassesError(
+            f"the classes in the data ({_some(names)}) match no class of {model}, "
+            f"whose classes are {_some(labels)}"
+        )
+    _check_unambiguous(matches, labels)
+    return {name: min(classes) for name, classes in matches.items()}
+
+
+def _check_unambiguous(matches: Mapping[str, frozenset[int]], labels: Sequence[str]) -> None:
     for name, classes in matches.items():
         if len(meanings := sorted({labels[index] for index in classes})) > 1:
             raise UnmatchedClassesError(
                 f"the class {name!r} could mean any of {_some(meanings)}: give it the full label"
             )
-    return matches
+
+
+def _object(name: str) -> str:
+    key = re.sub(r"[ /]", "", _folded(name))
+    return next((names[0] for names in _SAME_OBJECTS if key in names), key)
 
 
 class _NameIndex:

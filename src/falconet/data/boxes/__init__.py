@@ -1,0 +1,1 @@
+"""Readers of labelled boxes: Pascal VOC, COCO, YOLO and the TensorFlow CSV."""
