@@ -27,7 +27,10 @@ def say(*lines: object) -> None:
 
 
 def complain(message: object, kind: str = "error") -> None:
-    print(f"{kind}: {as_text(message)}", file=sys.stderr, flush=True)
+    from falconet.vision.addresses import hide_secrets
+
+    # An address may be quoted back from anywhere, such as the place of another argument.
+    print(f"{kind}: {as_text(hide_secrets(str(message)))}", file=sys.stderr, flush=True)
 
 
 def print_json(record: object) -> None:

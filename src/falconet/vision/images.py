@@ -11,6 +11,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from PIL.JpegImagePlugin import JpegImageFile
 
 from falconet.errors import InputError, MissingExtraError
+from falconet.vision.addresses import is_remote, shown
 
 Pixels: TypeAlias = NDArray[np.uint8]
 Turn: TypeAlias = tuple[bool, int, int]  # Swap the axes, then step along the rows and columns.
@@ -103,7 +104,8 @@ def origin(image: object) -> tuple[str | None, int | None, float | None]:
 
 
 def _describe(image: object) -> str:
-    return source_name(image) or getattr(image, "filename", None) or "the image"
+    name = source_name(image) or getattr(image, "filename", None) or "the image"
+    return shown(name) if isinstance(name, str) and is_remote(name) else name
 
 
 def _checked(array: Pixels) -> Pixels:
@@ -133,6 +135,8 @@ def _as_file(encoded: Encoded) -> IO[bytes]:
     if isinstance(encoded, FileSnapshot):
         return io.BytesIO(encoded.contents)
     if isinstance(encoded, str | os.PathLike):
+        if is_remote(os.fspath(encoded)):  # The system's error would quote a password.
+            raise ImageError("an address is not a picture: a video's goes to model.stream")
         return open(encoded, "rb")  # noqa: PTH123
     return io.BytesIO(encoded)
 
@@ -150,6 +154,16 @@ def _open(file: IO[bytes]) -> Image.Image:
         raise ImageError(
             "not an image, or a damaged one" if header else "the file is empty"
         ) from None
+
+
+def is_image_file(file: IO[bytes]) -> bool:
+    """Whether the file begins as a picture does."""
+    file.seek(0)
+    try:
+        _open(file)
+    except Exception as error:  # Any other fault is that of a picture, and decoding names it.
+        return not isinstance(error, ImageError)
+    return True
 
 
 def _open_heic(file: IO[bytes]) -> Image.Image:

@@ -51,7 +51,7 @@ class Classification:
         return _record(self)
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False)  # Without slots, since supervision calls vars() on it.
 class Detections:
     """The objects in a picture, best first.
 

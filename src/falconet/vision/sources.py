@@ -1,8 +1,8 @@
-"""Which image files a user means by a file name, a folder or a glob."""
+"""Which image or video files a user means by a file name, a folder or a glob."""
 
 import glob
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from falconet.vision.images import ImageError
@@ -11,32 +11,41 @@ IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".avif", ".heic", ".heif", ".hif"),
     *(".bmp", ".gif", ".tif", ".tiff", ".jp2", ".ppm", ".pgm", ".pbm", ".pnm"),
 )
+VIDEO_SUFFIXES = (
+    *(".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".wmv", ".asf", ".flv", ".ogv"),
+    *(".ts", ".mts", ".m2ts", ".mpg", ".mpeg", ".vob", ".mxf", ".dav", ".y4m"),
+    *(".h264", ".264", ".h265", ".265", ".hevc", ".mjpeg", ".mjpg"),
+)
 # Folders of thumbnails and metadata that archivers and file servers leave among photos.
 _LITTER = ("__MACOSX", "@eaDir", "__pycache__")
+_Wanted = Callable[[str], bool]
 
 
-def find_images(source: str | os.PathLike[str]) -> list[Path]:
+def find_images(source: str | os.PathLike[str], or_videos: bool = False) -> list[Path]:
     """A file as it is, or the images that a folder or a glob holds, in name order.
 
-    A name that exists is never read as a glob. Finding nothing is an error.
+    A name that exists is never read as a glob. Finding nothing is an error. With `or_videos`, a
+    folder or a glob that holds no images gives its videos.
     """
     name = os.fspath(source)
     if not name:
         raise ImageError("expected a file, a folder or a glob, but got an empty name")
     path = user_path(name)
+    search: Callable[[Path, _Wanted], Iterator[Path]]
     if _is_folder(path):
-        images, problem = images_under(path), "no images in this folder"
+        search, problem = _walk, "no images in this folder"
     elif os.path.lexists(path):
         return [path]
     elif "://" in name:  # Not quoted back, since it may hold a password.
         raise ImageError("addresses are not read: download the image and give its path")
     elif glob.escape(name) != name:
-        images, problem = _matching(path), "no such file, and no image matches it as a glob"
+        search, problem = _matching, "no such file, and no image matches it as a glob"
     else:
-        images, problem = [], "no such file or folder"
-    if not images:
-        raise ImageError(f"{name}: {problem}")
-    return images
+        raise ImageError(f"{name}: no such file or folder")
+    for wanted in (is_image_name, is_video_name)[: 1 + or_videos]:
+        if found := list(search(path, wanted)):
+            return found
+    raise ImageError(f"{name}: {problem}")
 
 
 def user_path(name: str | os.PathLike[str]) -> Path:
@@ -46,7 +55,7 @@ def user_path(name: str | os.PathLike[str]) -> Path:
 
 def images_under(folder: Path) -> list[Path]:
     """The images at any depth, in name order, without hidden files and stray non-images."""
-    return list(_walk(folder, frozenset()))
+    return list(_walk(folder, is_image_name))
 
 
 def subfolders(folder: Path) -> list[Path]:
@@ -75,7 +84,13 @@ def is_image_name(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES)
 
 
-def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
+def is_video_name(name: str) -> bool:
+    return name.lower().endswith(VIDEO_SUFFIXES)
+
+
+def _walk(
+    folder: Path, wanted: _Wanted, ancestors: frozenset[Path] = frozenset()
+) -> Iterator[Path]:
     real = folder.resolve()
     if real in ancestors:  # A link back up the tree.
         return
@@ -86,12 +101,12 @@ def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
         return
     for entry in entries:
         if _is_folder(entry):
-            yield from _walk(folder / entry.name, ancestors | {real})
-        elif is_image_name(entry.name) and (entry.is_symlink() or entry.is_file()):
+            yield from _walk(folder / entry.name, wanted, ancestors | {real})
+        elif wanted(entry.name) and (entry.is_symlink() or entry.is_file()):
             yield folder / entry.name
 
 
-def _matching(pattern: Path) -> list[Path]:
+def _matching(pattern: Path, wanted: _Wanted) -> Iterator[Path]:
     # The folders that exist are literal, so that "trip [2024]/*.jpg" works.
     root = next(parent for parent in pattern.parents if _is_folder(parent))
     names = glob.glob(str(pattern.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
@@ -100,7 +115,7 @@ def _matching(pattern: Path) -> list[Path]:
         if any(part in _LITTER for part in match.parts):
             continue
         if _is_folder(root / match):
-            images += images_under(root / match)
-        elif is_image_name(match.name):
+            images += _walk(root / match, wanted)
+        elif wanted(match.name):
             images.append(root / match)
-    return list(dict.fromkeys(images))
+    return iter(dict.fromkeys(images))

@@ -2,12 +2,12 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
-from typing import TypeAlias, TypeGuard, TypeVar, cast
+from typing import TYPE_CHECKING, TypeAlias, TypeGuard, TypeVar, cast
 
 import numpy as np
 from PIL import Image
@@ -15,9 +15,14 @@ from PIL import Image
 from falconet.errors import FalconetError, MissingExtraError
 from falconet.vision.images import FileSnapshot, ImageError, ImageLike
 from falconet.vision.sources import find_images, is_image_name
+from falconet.vision.video import Video, is_video_file, names_a_stream
+
+if TYPE_CHECKING:
+    from falconet.vision.video_input import DecodedFrame
 
 T = TypeVar("T")
-Source: TypeAlias = ImageLike | Iterable[ImageLike]
+Item: TypeAlias = ImageLike | Video
+Source: TypeAlias = Item | int | Iterable[Item]
 OnError: TypeAlias = Callable[[FalconetError], object] | None
 Progress: TypeAlias = Callable[[int, int], object] | None
 
@@ -31,28 +36,41 @@ def is_many(source: object) -> TypeGuard[Iterable[ImageLike]]:
     return not isinstance(source, single) and isinstance(source, Iterable)
 
 
-def expand(source: Source, on_error: OnError = None) -> Iterable[ImageLike]:
-    """The pictures in a source, with folders and globs listed. An iterator stays lazy."""
+def expand(source: Source, on_error: OnError = None) -> Iterable[Item]:
+    """The pictures and unopened videos in a source, with folders and globs listed.
+
+    A number is a camera. An iterator stays lazy.
+    """
+    if isinstance(source, int | Video):
+        return [source if isinstance(source, Video) else Video(source)]
     items = source if is_many(source) else [cast("ImageLike", source)]
     if isinstance(items, list | tuple):
         return [image for item in items for image in _pictures(item, on_error)]
     return (image for item in items for image in _settled(_pictures(item, on_error)))
 
 
+def frames_of(video: Video, on_error: OnError = None) -> "Generator[DecodedFrame, None, None]":
+    """The frames that can be read. A fault is reported after them."""
+    try:
+        yield from video
+    except _UNREADABLE as error:
+        _report(error, on_error)
+
+
 def map_ahead(
-    images: Iterable[ImageLike],
+    images: Iterable[Item],
     ahead: Callable[[ImageLike], Callable[[], T]],
     at_once: Callable[[ImageLike], T],
     workers: int,
     on_error: OnError = None,
 ) -> Iterator[T]:
-    """One result for each readable picture, in order.
+    """One result for each readable picture, and each frame of a video, in order.
 
     Files and bytes go to `ahead` on the workers, a few at a time; the step that it returns is
     taken on the reader's thread. Anything else goes to `at_once` before the next item is asked
     for, since a camera may refill the same buffer and its frames must not wait.
     """
-    for step in _steps(images, ahead, at_once, workers):
+    for step in _steps(images, ahead, at_once, workers, on_error):
         try:
             result = step()
         except _UNREADABLE as error:
@@ -62,10 +80,11 @@ def map_ahead(
 
 
 def _steps(
-    images: Iterable[ImageLike],
+    images: Iterable[Item],
     ahead: Callable[[ImageLike], Callable[[], T]],
     at_once: Callable[[ImageLike], T],
     workers: int,
+    on_error: OnError,
 ) -> Iterator[Callable[[], T]]:
     pending: deque[Future[Callable[[], T]]] = deque()
     just_one = isinstance(images, Collection) and len(images) == 1
@@ -77,7 +96,11 @@ def _steps(
     pool = ThreadPoolExecutor(workers, thread_name_prefix="falconet-decode")
     try:
         for image in images:
-            if isinstance(image, str | os.PathLike | bytes) and not just_one:
+            if isinstance(image, Video):
+                yield from finished(keep=0)
+                with closing(frames_of(image, on_error)) as frames:
+                    yield from (partial(at_once, frame) for frame in frames)
+            elif isinstance(image, str | os.PathLike | bytes) and not just_one:
                 pending.append(pool.submit(ahead, image))
                 yield from finished(keep=2 * workers)
             else:
@@ -92,17 +115,20 @@ def _steps(
         pool.shutdown(cancel_futures=True)
 
 
-def _pictures(item: ImageLike, on_error: OnError) -> list[ImageLike]:
+def _pictures(item: Item, on_error: OnError) -> list[Item]:
     if not isinstance(item, str | os.PathLike):
         return [item]
     try:
-        return list(find_images(item))
+        if names_a_stream(os.fspath(item)):
+            return [Video(item)]
+        paths = find_images(item, or_videos=True)
+        return [Video(path) if is_video_file(path) else path for path in paths]
     except ImageError as error:
         _report(error, on_error)
         return []
 
 
-def _settled(images: list[ImageLike]) -> list[ImageLike]:
+def _settled(images: list[Item]) -> list[Item]:
     """Hold a lone file's bytes: the iterator may rewrite or delete it when it is next asked."""
     match images:
         case [Path() as path] if is_image_name(path.name):
