@@ -37,7 +37,7 @@ _C = _Kind("c_library", "export_c", ("name", "cpu", "threads", "external_weights
 _KINDS = {
     **dict.fromkeys(("host", *PLATFORMS), _C),
     "web": _Kind("web", "export_web", ("name",)),
-    "onnx": _Kind("onnx_model", "export_onnx", ("name",)),
+    "onnx": _Kind("onnx_model", "export_onnx", ("name", "bare", "conf")),
 }
 
 
@@ -74,6 +74,8 @@ def export(
     threads: int = 1,
     external_weights: bool = False,
     jni: bool = False,
+    bare: bool = False,
+    conf: float | None = None,
     photos: str | os.PathLike[str] | None = None,
     precision: Precision | None = None,
     imgsz: ImageSize | None = None,
@@ -84,11 +86,12 @@ def export(
     `name` starts the names of files and functions. `cpu` builds for one CPU, where the default runs
     on all of the target's. `threads` is the most that may share one photo. `external_weights` keeps
     the weights and labels in a file, and `jni` adds the Kotlin class that Android always gets.
+    For ONNX, `bare` writes the network alone, and `conf` is a detector's threshold.
 
     The export is run on sample photos and on `photos`, a file, a folder or a glob, and nothing is
     written unless it answers as Python does. `on_step` is told what takes the time.
     """
-    settings = Settings(target, name, cpu, threads, external_weights, jni)
+    settings = Settings(target, name, cpu, threads, external_weights, jni, bare, conf)
     exporter = _exporter(settings)
     if not os.fspath(output):
         raise FalconetError("the output must be a folder, but its name is empty")

@@ -36,6 +36,8 @@ _TARGET_HELP = (
     "--external-weights", is_flag=True, help="Keep weights and labels in a file of their own."
 )
 @click.option("--jni", is_flag=True, help="Add the Kotlin class and JNI, as Android always has.")
+@click.option("--bare", is_flag=True, help="ONNX: the network alone, without resizing and NMS.")
+@click.option("--conf", type=float, metavar="C", help="ONNX: keep boxes from C. By default 0.25.")
 @click.option("--photos", metavar="SOURCE", help="Check the export on these photos too.")
 @options.precision
 @options.imgsz

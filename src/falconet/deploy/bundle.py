@@ -28,6 +28,8 @@ class Settings:
     threads: int = 1
     external_weights: bool = False
     jni: bool = False
+    bare: bool = False
+    conf: float | None = None
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"(?=.{1,40}\Z)[A-Za-z][A-Za-z0-9]*(_[A-Za-z0-9]+)*", str(self.name)):
