@@ -15,9 +15,9 @@ from falconet.compiler.kernels.photo import prepare_photo
 from falconet.compiler.kernels.search import Search, start_in_photo
 from falconet.compiler.kernels.top_k import top_k
 from falconet.compiler.linker import link
-from falconet.compiler.memory import Buffer, Region, View
+from falconet.compiler.memory import Buffer, ChangeableQuantization, Region, View
 from falconet.compiler.options import Options
-from falconet.compiler.plan.arena import place_buffers
+from falconet.compiler.plan.arena import place_buffers, widest_gap
 from falconet.compiler.plan.detection import search_layers
 from falconet.compiler.plan.fusion import fuse
 from falconet.compiler.plan.layer import Layer
@@ -50,9 +50,12 @@ def generate(graph: Graph, options: Options) -> tuple[dict[str, Code], Program]:
     # Folding can overflow a weight, or add paddings up past their limit.
     verify(graph)
     # One fused multiply-add would make an int8 model's answers differ from CPU to CPU.
-    machine = Machine(options.target, fused=not graph.is_quantized)
-    request, pixels = Buffer.flat(REQUEST.size), View.row_major(graph.input_shape)
-    views = lay_out(graph, machine.target)
+    machine = Machine(options.target, not graph.is_quantized, options.any_weights)
+    views = lay_out(
+        _with_changeable_scales(graph) if options.any_weights else graph, machine.target
+    )
+    request = Buffer.flat(REQUEST.size)
+    pixels = views[graph.nodes[0].name] if options.exported else View.row_major(graph.input_shape)
     outputs = [_as_output(views[name]) for name in graph.outputs]
     kept = [request, *(view.buffer for view in outputs)]
 
@@ -61,7 +64,9 @@ def generate(graph: Graph, options: Options) -> tuple[dict[str, Code], Program]:
     bands = 0
     if options.preprocessing is not None:
         verify_preprocessing(options.preprocessing, graph.input_shape)
-        part = prepare_photo(machine, options.preprocessing, request, pixels, options.threads)
+        part = prepare_photo(
+            machine, options.preprocessing, request, pixels, options.threads, options.exported
+        )
         before = [Layer.of("photo", [part], _PHOTO_CYCLES * math.prod(pixels.shape))]
         bands = part.kernel.records.blocks
     scores = replace(outputs[0], shape=(math.prod(outputs[0].shape),))
@@ -75,23 +80,28 @@ def generate(graph: Graph, options: Options) -> tuple[dict[str, Code], Program]:
             Layer.of("answer", [top_k(machine, scores.buffer, request, classes.buffer)], 1)
         )
         kept += [probabilities.buffer, classes.buffer]
-    search = None
+    found: list[View] = []
     if options.detector is not None:
         verify_detector(options.detector, graph, options.preprocessing)
         search = Search(options.detector, outputs[0])
         after += _detection(machine, graph, options, search, request, outputs)
         kept.append(search.buffer)
+        found = [search.view(field) for field in Boxes.__struct_fields__]
 
     scheduler = Scheduler(machine)
     sections = [
         [scheduler.tasks(stage) for stage in fuse(layers, options.threads, kept)]
-        for layers in (before, list(_network(machine, graph, views, outputs)), after)
+        for layers in (
+            before,
+            list(_network(machine, graph, views, outputs, options.exported)),
+            after,
+        )
     ]
     stages = [stage for section in sections for stage in section]
     # The caller writes the request first, and the network's first stage reads the pixels as input.
-    extended = {request: len(stages)} | ({pixels.buffer: 2} if before else {})
+    extended = {request: len(stages)} | ({pixels.buffer: 2} if before and pixels.planar else {})
     offsets, workspace_bytes = place_buffers(stages, kept, extended)
-    functions, constants, borrowed = link(machine, stages, offsets)
+    functions, constants, borrowed, matrices = link(machine, stages, offsets)
 
     def tensor(view: View) -> Tensor:
         return Tensor(offsets[view.buffer] + view.offset, view.shape)
@@ -99,6 +109,10 @@ def generate(graph: Graph, options: Options) -> tuple[dict[str, Code], Program]:
     names = [
         [call.layer for tasks in section for task in tasks for call in task] for section in sections
     ]
+    photo = None
+    if before:
+        spare = widest_gap({x: offsets[x] for x in (request, pixels.buffer)}, workspace_bytes)
+        photo = Photo(offsets[request], tensor(pixels), bands, *spare)
     manifest = Manifest(
         code=b"",
         workspace_bytes=workspace_bytes,
@@ -109,11 +123,21 @@ def generate(graph: Graph, options: Options) -> tuple[dict[str, Code], Program]:
         first_call=len(names[0]),
         calls=tuple(names[1]),
         borrowed=borrowed,
-        photo=Photo(offsets[request], tensor(pixels), bands) if before else None,
+        photo=photo,
         ranking=Ranking(tensor(probabilities), tensor(classes)) if options.classify else None,
-        boxes=search and Boxes(*(tensor(search.view(x)) for x in Boxes.__struct_fields__)),
+        boxes=Boxes(*map(tensor, found)) if found else None,
     )
-    return functions, Program(manifest, constants)
+    return functions, Program(manifest, constants, tuple(matrices))
+
+
+def _with_changeable_scales(graph: Graph) -> Graph:
+    nodes = (
+        replace(node, quantization=ChangeableQuantization(stored.scale, stored.zero_point))
+        if (stored := node.quantization)
+        else node
+        for node in graph.nodes
+    )
+    return replace(graph, nodes=tuple(nodes))
 
 
 def _as_output(view: View) -> View:
@@ -125,10 +149,11 @@ def _as_output(view: View) -> View:
 
 
 def _network(
-    machine: Machine, graph: Graph, views: dict[str, View], outputs: list[View]
+    machine: Machine, graph: Graph, views: dict[str, View], outputs: list[View], has_input: bool
 ) -> Iterator[Layer]:
+    """With `has_input`, the first node's tensor has been written already."""
     source = View.row_major(graph.input_shape, Region.INPUT)
-    for node in graph.nodes:
+    for node in graph.nodes[has_input:]:
         inputs = [views[name] for name in node.inputs] or [source]
         yield from Lowering(machine, node.name).node(node, inputs, views[node.name])
     for name, output in zip(graph.outputs, outputs, strict=True):

@@ -8,14 +8,16 @@ interleaved, so that one vector holds a pixel of all four for the pass across.
 
 from collections.abc import Iterator
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from falconet.compiler.code import F32, F64, I8, I16, I32, I64, Value, join
+from falconet.compiler.kernels import convert
+from falconet.compiler.kernels.camera import SAMPLE_BYTES, convert_colours
 from falconet.compiler.kernels.kernel import Kernel, Machine, Part
 from falconet.compiler.memory import Access, Buffer, View, round_up
-from falconet.compiler.request import ROWS, TABLE_LANES, Request
+from falconet.compiler.request import CAMERA_MARGIN, ROWS, TABLE_LANES, Request
 from falconet.compiler.targets.base import unpack
 from falconet.graph.graph import Array
 from falconet.graph.placement import Placement, letterbox
@@ -32,13 +34,20 @@ _LUMA = (0.299, 0.587, 0.114)
 
 
 def prepare_photo(
-    machine: Machine, preprocessing: Preprocessing, request: Buffer, output: View, bands: int
+    machine: Machine,
+    preprocessing: Preprocessing,
+    request: Buffer,
+    output: View,
+    bands: int,
+    takes_frames: bool = False,
 ) -> Part:
-    """Each block is one band of rows, with scratch memory of its own."""
-    groups = np.array_split(np.arange(0, output.shape[1], ROWS), bands)
-    code = _PhotoKernel(
-        Machine(machine.target, fused=False), preprocessing, output, [x for x in groups if len(x)]
-    )
+    """Each block is one band of rows, with scratch memory of its own.
+
+    `output` is float32 planes, or the pixels that the first layer reads. A kernel that
+    `takes_frames` also reads a camera's luma and chroma.
+    """
+    groups = [x for x in np.array_split(np.arange(0, output.shape[1], ROWS), bands) if len(x)]
+    code = _PhotoKernel(replace(machine, fused=False), preprocessing, output, groups, takes_frames)
     return code.part(Access(output.buffer), Access(request), share=1 / code.records.blocks)
 
 
@@ -65,9 +74,24 @@ class _Table:
         return self.start + output * 4 + self.row_bytes
 
 
+@dataclass(frozen=True)
+class _Plane:
+    """`length` bytes of each row are read. A `halved` plane has a row for two of the photo's."""
+
+    start: Value
+    stride: Value
+    length: Value
+    halved: bool = False
+
+
 class _PhotoKernel(Kernel):
     def __init__(
-        self, machine: Machine, preprocessing: Preprocessing, output: View, bands: list[Array]
+        self,
+        machine: Machine,
+        preprocessing: Preprocessing,
+        output: View,
+        bands: list[Array],
+        takes_frames: bool,
     ) -> None:
         super().__init__(machine, [0] * len(bands))
         self.preprocessing, self.output = preprocessing, output
@@ -78,7 +102,6 @@ class _PhotoKernel(Kernel):
         self.records.add_array(
             np.array([(index, rows[0], len(rows)) for index, rows in enumerate(bands)], np.int64)
         )
-        stride = self.request[Request.PIXEL_STRIDE]
         with self.each_block():
             band, first_row, groups = (
                 self.load(I64, self.record + 8 * field) for field in range(3)
@@ -88,21 +111,59 @@ class _PhotoKernel(Kernel):
             height, width = self.request[Request.HEIGHT], self.request[Request.WIDTH]
             down = self._table(scratch, height, place.top, place.height, self.height)
             across = self._table(down.end, width, place.left, place.width, self.width)
-            left = across.first(0)
-            last_colour = self.maximum(self.request[Request.RED], self.request[Request.BLUE])
-            length = (
-                (across.first(self.width - 1) + across.span - 1 - left) * stride + last_colour + 1
-            )
-            pixels = self.request[Request.PIXELS] + left * stride
+            # Chroma is shared by pairs of columns.
+            left = across.first(0) & (-2 if takes_frames else -1)
+            columns = across.first(self.width - 1) + across.span - left
             with self.walk(groups, (first_row, ROWS)) as (top,):
                 rows = [self.minimum(top + row, self.height - 1) for row in range(ROWS)]
                 shown = (rows[-1] + 1 > place.top) & (top < place.top + place.height)
-                # A photo too narrow for a vector is read byte by byte, never past its end.
-                chunk = self.target.vector_bytes
-                for size, condition in ((chunk, length > chunk - 1), (1, length < chunk)):
-                    with self.when(condition & shown):
-                        self._filter_down(pixels, length, size, down, rows, across.end)
+                with self.when(shown):
+                    read = self._read_photo_or_frame if takes_frames else self._read_photo
+                    read(left, columns, down, rows, across.end)
                 self._filter_across(across.end, across, left, rows, shown)
+
+    def _read_photo(
+        self, left: Value, columns: Value, table: _Table, rows: list[Value], result: Value
+    ) -> None:
+        self._read_plane(self._pixel_plane(left, columns), table, rows, result)
+
+    def _pixel_plane(self, left: Value, columns: Value) -> _Plane:
+        request, step = self.request, self.request[Request.PIXEL_STRIDE]
+        last_colour = self.maximum(request[Request.RED], request[Request.BLUE])
+        length = (columns - 1) * step + last_colour + 1
+        return _Plane(request[Request.PIXELS] + left * step, request[Request.ROW_STRIDE], length)
+
+    def _read_photo_or_frame(
+        self, left: Value, columns: Value, table: _Table, rows: list[Value], result: Value
+    ) -> None:
+        """A frame's planes are filtered into the room beyond `result`, and converted from there."""
+        request, step = self.request, self.request[Request.CHROMA_STEP]
+        is_frame, plane = step > 0, self._pixel_plane(left, columns)
+        y = result + (columns + (CAMERA_MARGIN - 1)) * (3 * SAMPLE_BYTES)
+        start = self.select(is_frame, request[Request.PIXELS] + left, plane.start)
+        plane = replace(plane, start=start, length=self.select(is_frame, columns, plane.length))
+        self._read_plane(plane, table, rows, self.select(is_frame, y, result))
+        with self.when(is_frame):
+            length, first = ((columns + 1) >> 1) * step, y + columns * SAMPLE_BYTES
+            is_paired = step.equals(2)
+            second = first + self.select(is_paired, step.like(1), length) * SAMPLE_BYTES
+            v_first = is_paired & (request[Request.V] + 1).equals(request[Request.U])
+            with self.loop(3 - step) as index:
+                is_first = index.equals(0)
+                source = self.select(is_first ^ v_first, request[Request.U], request[Request.V])
+                chroma = _Plane(
+                    source + (left >> 1) * step, request[Request.CHROMA_STRIDE], length, True
+                )
+                self._read_plane(chroma, table, rows, self.select(is_first, first, second))
+            u, v = self.select(v_first, second, first), self.select(v_first, first, second)
+            convert_colours(self, request, columns, (y, u, v), result)
+
+    def _read_plane(self, plane: _Plane, table: _Table, rows: list[Value], result: Value) -> None:
+        # A photo too narrow for a vector is read byte by byte, never past its end.
+        chunk = self.target.vector_bytes
+        for size, condition in ((chunk, plane.length > chunk - 1), (1, plane.length < chunk)):
+            with self.when(condition):
+                self._filter_down(plane, size, table, rows, result)
 
     def _placement(self) -> Placement[Value]:
         """Where the whole scaled photo lies. A crop's corner is above and left of the input's."""
@@ -200,16 +261,12 @@ class _PhotoKernel(Kernel):
         return levels if self.is_linear else self.clamp(levels, 0, highest)
 
     def _filter_down(
-        self,
-        pixels: Value,
-        length: Value,
-        size: int,
-        table: _Table,
-        rows: list[Value],
-        result: Value,
+        self, plane: _Plane, size: int, table: _Table, rows: list[Value], result: Value
     ) -> None:
-        stride, half = self.request[Request.ROW_STRIDE], max(size // 2, 1)
-        tops = [pixels + table.first(row) * stride for row in rows]
+        stride, length, half = plane.stride, plane.length, max(size // 2, 1)
+        tops = [table.first(row) for row in rows]
+        if not plane.halved:
+            tops = [plane.start + top * stride for top in tops]
         weights = [table.weights(row) for row in rows]
         with self.loop((length + (size - 1)) // size) as index:
             start = self.minimum(index * size, length - size)
@@ -217,11 +274,16 @@ class _PhotoKernel(Kernel):
                 [self.variable(self.constant(I16.times(half), 0)) for _ in range(size // half)]
                 for _ in rows
             ]
-            for offset, tap in self._each_tap(table, start, stride, start.like(0)):
+            # The cursor counts a halved plane's rows, and any other's bytes.
+            cursor = (start.like(0), start.like(1)) if plane.halved else (start, stride)
+            for offset, tap in self._each_tap(table, *cursor, start.like(0)):
                 for top, column, row in zip(tops, weights, sums, strict=True):
+                    source = top + offset
+                    if plane.halved:
+                        source = plane.start + ((source >> 1) * stride + start)
                     weight = self._weight(column + tap, half)
                     for part, total in enumerate(row):
-                        samples = self.load(I8.times(half), top + offset + part * half).to(
+                        samples = self.load(I8.times(half), source + part * half).to(
                             I16, unsigned=True
                         )
                         total.add(self.target.multiply_high(samples << _SAMPLE_SHIFT, weight))
@@ -238,7 +300,7 @@ class _PhotoKernel(Kernel):
     ) -> None:
         pixel_bytes = self.request[Request.PIXEL_STRIDE] * (2 * ROWS)
         samples += (0 - left) * pixel_bytes
-        plane_bytes, row_bytes, _ = self.output.strides
+        _, row_bytes, column_bytes = self.output.strides
         destinations = [self.destination + row * row_bytes for row in rows]
         # For each byte of a pixel and each row, the levels of all the columns.
         line, count = I16.times(_COLUMNS), min(_COLUMNS, self.width)
@@ -253,15 +315,34 @@ class _PhotoKernel(Kernel):
             with self.when(shown) if self.padding else nullcontext():
                 pixels = [self._pixel(samples, pixel_bytes, table, first + x) for x in range(count)]
                 for number, pair in enumerate(_transposed(pixels)):
-                    for half, levels in enumerate(pair.split(_COLUMNS)):
-                        self.store(levels, lines + (number + half * _COLUMNS) * line_bytes)
+                    for half, part in enumerate(pair.split(_COLUMNS)):
+                        self.store(part, lines + (number + half * _COLUMNS) * line_bytes)
             for number, (row, destination) in enumerate(zip(rows, destinations, strict=True)):
                 levels = [self.load(line, colour + number * line_bytes) for colour in colours]
                 planes = self._planes(
                     [x.to(I32, unsigned=True).to(F32) for x in levels], row, first
                 )
-                for plane, values in enumerate(planes):
-                    self.store(values.resized(count), destination + first * 4 + plane * plane_bytes)
+                self._store_input(planes, count, destination + first * column_bytes)
+
+    def _store_input(self, planes: list[Value], count: int, destination: Value) -> None:
+        output, lanes = self.output, self.target.lanes
+        if output.planar:
+            for plane, values in enumerate(planes):
+                self.store(values.resized(count), destination + plane * output.strides[0])
+        elif (stored := output.quantization) is None:
+            order = np.arange(len(planes) * _COLUMNS).reshape(-1, _COLUMNS).T[:count]
+            self.store(join(planes).pick(order.ravel().tolist()), destination)
+        else:
+            # A pixel is a whole word, of a byte for each plane.
+            words = self.constant(I32.times(_COLUMNS), 0)
+            for plane, values in enumerate(planes):
+                pieces = values.resized(max(_COLUMNS, lanes)).split(lanes)
+                steps = [
+                    convert.channel_steps(self, x, stored, np.full(lanes, plane)) for x in pieces
+                ]
+                levels = self.maximum(join(steps).resized(_COLUMNS), 0)
+                words |= (levels ^ self.target.byte_offset) << 8 * plane
+            self.store(words.resized(count), destination)
 
     def _pixel(self, samples: Value, pixel_bytes: Value, table: _Table, column: Value) -> Value:
         """One output column's levels, for four bytes of a pixel by four rows."""
