@@ -10,14 +10,15 @@ from falconet.compiler.driver import CALL_FIELDS, REGION_BITS, Tables, driver
 from falconet.compiler.kernels.kernel import Kernel, Machine
 from falconet.compiler.memory import Buffer, Region, round_up
 from falconet.compiler.plan.schedule import Address, Task
-from falconet.compiler.program import allocate
+from falconet.compiler.program import Matrix, allocate
 from falconet.graph.graph import Array
 
 
 def link(
     machine: Machine, stages: Sequence[Sequence[Task]], workspace: Mapping[Buffer, int]
-) -> tuple[dict[str, Code], Array, dict[str, int]]:
-    """The program's functions by name, its constants, and where in those each pointer is due."""
+) -> tuple[dict[str, Code], Array, dict[str, int], list[Matrix]]:
+    """The program's functions by name, its constants, where in those each pointer is due, and
+    where the packed weights lie."""
     tasks = [task for stage in stages for task in stage]
     calls = [call for task in tasks for call in task]
     head = [*accumulate(map(len, stages), initial=0), *accumulate(map(len, tasks), initial=0)]
@@ -53,9 +54,11 @@ def link(
 
     constants = allocate(size)
     constants[: 8 * len(head)].view(np.int64)[:] = head
+    matrices: list[Matrix] = []
     for owner, offset in offsets.items():
         if isinstance(owner, Kernel):
             owner.records.write(constants[offset:])
+            matrices += owner.records.matrices(offset)
         elif owner.contents is not None:
             constants[offset:][: owner.size] = owner.contents
     pointers_due = {
@@ -64,4 +67,4 @@ def link(
         if isinstance(x, Buffer) and x.points_to is not None
     }
     kernels: dict[str, Code] = {f"kernel{number}": kernel for number, kernel in distinct.values()}
-    return kernels | driver(machine, tables, list(kernels)), constants, pointers_due
+    return kernels | driver(machine, tables, list(kernels)), constants, pointers_due, matrices

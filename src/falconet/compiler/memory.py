@@ -82,6 +82,10 @@ def pixel_grid(shape: Shape) -> tuple[int, int, int]:
     return math.prod(shape[:-1][:1]), math.prod(shape[1:-1]), shape[-1]
 
 
+class ChangeableQuantization(Quantization):
+    """Scales that other weights will replace, so that it means nothing if all are equal."""
+
+
 def element_type(quantization: Quantization | None) -> np.dtype[np.generic]:
     return np.dtype(np.float32 if quantization is None else np.uint8)
 

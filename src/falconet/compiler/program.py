@@ -3,6 +3,7 @@
 import mmap
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -34,11 +35,16 @@ class Tensor(msgspec.Struct, frozen=True):
 
 
 class Photo(msgspec.Struct, frozen=True):
-    """Stage 0 turns the photo that `request` describes into `pixels`, in so many bands."""
+    """Stage 0 turns the photo that `request` describes into `pixels`, in so many bands.
+
+    Until it ends, nothing lies in the `spare_bytes` from the offset `spare`.
+    """
 
     request: int
     pixels: Tensor
     bands: int
+    spare: int
+    spare_bytes: int
 
 
 class Ranking(msgspec.Struct, frozen=True):
@@ -81,12 +87,22 @@ class Manifest(msgspec.Struct, frozen=True):
     boxes: Boxes | None
 
 
+class Matrix(NamedTuple):
+    """Where some packed weights lie, as a row for each step of a reduction."""
+
+    offset: int
+    rows: int
+    columns: int
+    item_bytes: int
+
+
 @dataclass(frozen=True)
 class Program:
-    """`constants` holds the schedule and the packed weights."""
+    """`constants` holds the schedule and the packed weights. The cache keeps no `matrices`."""
 
     manifest: Manifest
     constants: Array
+    matrices: tuple[Matrix, ...] = ()
 
     def borrow_weights(self, graph: Graph) -> list[Array]:
         """Point the constants at the graph's unpacked weights. The caller must keep these alive."""

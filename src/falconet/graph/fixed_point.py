@@ -96,15 +96,20 @@ class FixedPoint:
     high: Array
     curve: _HardSwish | _Silu | None = None
 
-    def scale(self, on: Shorts, value: Any) -> Any:
-        """From the shifted 16-bit sums to values that need only saturate to a byte."""
+    def scale(self, on: Shorts, value: Any, always_clips: bool = False) -> Any:
+        """From the shifted 16-bit sums to values that need only saturate to a byte.
+
+        A bound that no channel needs is left out, unless it `always_clips`.
+        """
         if self.curve is not None:
             value = on.high(self.curve.apply(on, value), on.constant(self.multiplier))
             return on.add(value, on.constant(self.zero))
         value = on.high(value, on.constant(self.multiplier))
-        if self.low.any():
+        if always_clips or self.low.any():
             value = on.maximum(value, on.constant(self.low))
-        return on.minimum(value, on.constant(self.high)) if self.high.min() < 255 else value
+        if always_clips or self.high.min() < 255:
+            value = on.minimum(value, on.constant(self.high))
+        return value
 
     def apply(self, sums: Array) -> Array:
         """Bytes from int64 sums whose last axis is the channels."""

@@ -35,9 +35,9 @@ def to_steps(target: Target, floats: Value, inverse_scale: Operand, zero_point: 
 
 def channel_steps(code: Kernel, floats: Value, stored: Quantization, channels: Array) -> Value:
     """`to_steps` for lanes that hold these channels."""
-    inverse = code.per_channel(F32, 1 / stored.scale, channels)
+    inverse = code.per_channel(F32, 1 / stored.scale, channels, "steps")
     return to_steps(
-        code.target, floats, inverse, code.per_channel(F32, stored.zero_point, channels)
+        code.target, floats, inverse, code.per_channel(F32, stored.zero_point, channels, "zero")
     )
 
 

@@ -51,7 +51,10 @@ class Convolution:
     def choose_dot(self, runs: Callable[[], Array]) -> Dot:
         """`runs` gives the weights as graph.headroom wants them; floats have no need of that."""
         if self.node.is_integer:
-            return self.target.byte_dot(runs())
+            # The largest weights rule out every shortcut that some others would overflow.
+            return self.target.byte_dot(
+                np.full_like(runs(), 127) if self.machine.any_weights else runs()
+            )
         return self.target.float_dot(self.machine.fused)
 
     def accesses(self, reads: Stride = (0, 0), writes: Stride = (0, 0)) -> list[Access]:

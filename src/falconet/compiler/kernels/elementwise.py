@@ -14,7 +14,7 @@ import numpy as np
 from falconet.compiler.code import F32, I8, Type, Value, join
 from falconet.compiler.kernels import convert
 from falconet.compiler.kernels.kernel import Kernel, Machine, Part
-from falconet.compiler.memory import Access, Buffer, View, element_type
+from falconet.compiler.memory import Access, Buffer, ChangeableQuantization, View, element_type
 from falconet.graph.graph import Array, Quantization, channel_axis
 
 Formula = Callable[..., Value]
@@ -44,7 +44,8 @@ class Operand:
         stored = []
         if view.quantization is not None:
             for values in (view.quantization.scale, view.quantization.zero_point):
-                values = values[:1] if (values == values[0]).all() else values
+                if not isinstance(view.quantization, ChangeableQuantization):
+                    values = values[:1] if (values == values[0]).all() else values
                 values = values.reshape(-1, *[1] * (len(view.shape) - 1 - channel_axis(view.shape)))
                 stored.append(np.broadcast_to(values, view.shape))
         return Operand(view.buffer, memory.ctypes.data + view.buffer.origin, layout, tuple(stored))

@@ -1,7 +1,8 @@
 """How a convolution's sums start and end: bias, residual, activation, rounding and the store."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -45,11 +46,13 @@ class _Shorts:
 
     code: Kernel
     channels: Array
+    # A formula asks for its constants in the same order every time.
+    numbers: Iterator[int] = field(default_factory=itertools.count)
 
     def constant(self, values: Array | int) -> Value:
         if isinstance(values, int):
             return self.code.constant(I16.times(len(self.channels)), values)
-        return self.code.per_channel(I16, values, self.channels)
+        return self.code.per_channel(I16, values, self.channels, f"short {next(self.numbers)}")
 
     def add(self, a: Value, b: Value) -> Value:
         return self.code.lanewise("sadd.sat", a, b)
@@ -106,7 +109,9 @@ class Epilogue:
         return self._output.quantization is not None and self._residual is None
 
     def start(self, code: Kernel, channels: Array) -> Value:
-        return code.per_channel(I32 if self._node.is_integer else F32, self._start, channels)
+        return code.per_channel(
+            I32 if self._node.is_integer else F32, self._start, channels, "start"
+        )
 
     def finish(self, code: Kernel, batch: Batch) -> None:
         target, stored = self._target, self._output.quantization
@@ -130,7 +135,7 @@ class Epilogue:
     def _fixed_point(self, code: Kernel, batch: Batch, recipe: FixedPoint) -> list[Value]:
         target = self._target
         shifted = [
-            sums >> code.per_channel(I32, recipe.shift, batch.channels(slots))
+            sums >> code.per_channel(I32, recipe.shift, batch.channels(slots), "shift")
             if self._lane_shift is None
             else self._lane_shift.apply(code, sums, batch.channels(slots))
             for sums, slots in zip(batch.sums, batch.slots, strict=True)
@@ -138,7 +143,8 @@ class Epilogue:
         order = np.concatenate(convert.in_pairs(target.narrowed_order, batch.slots))
         # As one wide vector, the halves take each step together and hide each other's latency.
         values = join(convert.in_pairs(target.narrow, shifted))
-        scaled: Value = recipe.scale(_Shorts(code, batch.channels(order)), values)
+        shorts = _Shorts(code, batch.channels(order))
+        scaled: Value = recipe.scale(shorts, values, always_clips=code.records.any_weights)
         return scaled.split(2 * target.lanes)
 
     def _floats(self, code: Kernel, batch: Batch) -> list[Value]:
@@ -147,14 +153,16 @@ class Epilogue:
         for value, slots in zip(batch.sums, batch.slots, strict=True):
             channels = batch.channels(slots)
             if self._node.is_integer:
-                value = value.to(F32) * code.per_channel(F32, self._node.weights["scale"], channels)
+                value = value.to(F32) * code.per_channel(
+                    F32, self._node.weights["scale"], channels, "scale"
+                )
             if self._residual is not None:
                 residual = residuals.pop(0)
                 if (stored := self._residual.quantization) is not None:
                     zero = code.per_channel(
-                        F32, convert.stored_zero(self._target, stored), channels
+                        F32, convert.stored_zero(self._target, stored), channels, "residual zero"
                     )
-                    scale = code.per_channel(F32, stored.scale, channels)
+                    scale = code.per_channel(F32, stored.scale, channels, "residual scale")
                     residual = convert.dequantize(self._target, residual, zero, scale)
                 value = value + residual
             results.append(activate(code, self._activation, value))

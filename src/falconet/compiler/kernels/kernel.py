@@ -1,6 +1,6 @@
 """What all kernels share: one calling convention, and one way to carry constants."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from falconet.compiler.code import F32, I8, I16, I32, I64, POINTER, Code, Type, Value
 from falconet.compiler.memory import Access, round_up
+from falconet.compiler.program import Matrix
 from falconet.compiler.targets import Target
 from falconet.graph.graph import Array
 
@@ -17,10 +18,14 @@ _DTYPES = {I8: np.uint8, I16: np.int16, I32: np.int32, F32: np.float32}
 
 @dataclass(frozen=True)
 class Machine:
-    """`fused` lets a float multiply and add round once, which not every target can do."""
+    """`fused` lets a float multiply and add round once, which not every target can do.
+
+    With `any_weights`, no value that training or calibration gives may shape the code.
+    """
 
     target: Target
     fused: bool
+    any_weights: bool = False
 
 
 class Records:
@@ -29,22 +34,30 @@ class Records:
     Fields are filled in only when the program is laid out, so weights are copied just once.
     """
 
-    def __init__(self, blocks: int) -> None:
-        self.blocks = blocks
+    def __init__(self, blocks: int, any_weights: bool = False) -> None:
+        self.blocks, self.any_weights = blocks, any_weights
         self.record_bytes = 0
         self._fields: list[tuple[int, Callable[[int], Array]]] = []
-        self._offsets: dict[bytes, int] = {}
+        self._offsets: dict[Hashable, int] = {}
+        self._matrices: list[Matrix] = []
 
     def add(self, make: Callable[[int], Array]) -> int:
         """Add a field, given as a function of the block, and return its offset."""
-        offset = self.record_bytes
+        offset, first = self.record_bytes, make(0)
         self._fields.append((offset, make))
-        self.record_bytes = round_up(offset + make(0).nbytes, 16)
+        if first.ndim > 2:
+            self._matrices.append(Matrix(offset, len(first), first[0].size, first.itemsize))
+        self.record_bytes = round_up(offset + first.nbytes, 16)
         return offset
 
-    def add_array(self, values: Array) -> int:
-        """Add a field whose first axis is the blocks, unless an equal one is there."""
-        key = values.tobytes()
+    def add_array(self, values: Array, role: Hashable = None) -> int:
+        """Add a field whose first axis is the blocks, unless an equal one is there.
+
+        Fields that are equal by chance may differ for other weights. Those of one `role` never do.
+        """
+        key: Hashable = values.tobytes()
+        if self.any_weights:
+            key = object() if role is None else (role, key)
         if key not in self._offsets:
             self._offsets[key] = self.add(values.__getitem__)
         return self._offsets[key]
@@ -52,6 +65,12 @@ class Records:
     @property
     def stride(self) -> int:
         return round_up(self.record_bytes)
+
+    def matrices(self, start: int) -> Iterator[Matrix]:
+        """The packed weights of records that are written at `start`."""
+        for block in range(self.blocks):
+            for matrix in self._matrices:
+                yield matrix._replace(offset=start + block * self.stride + matrix.offset)
 
     def write(self, memory: Array) -> None:
         for block in range(self.blocks):
@@ -73,7 +92,7 @@ class Kernel(Code):
         self.source, self.other, self.destination, self.record = self.parameters[:4]
         self.first_row, self.rows, self.blocks = self.parameters[4:]
         self.first_channels = np.array(first_channels)
-        self.records = Records(len(first_channels))
+        self.records = Records(len(first_channels), machine.any_weights)
         self._held: dict[tuple[int, Type], Value] | None = None
 
     @contextmanager
@@ -86,10 +105,14 @@ class Kernel(Code):
             # Only now is the record's size known.
             record.add(self.records.stride)
 
-    def per_channel(self, element: Type, values: Array, channels: Array) -> Value:
-        """A vector of `values`, one for each of `channels`, which count from the block's first."""
+    def per_channel(self, element: Type, values: Array, channels: Array, role: str = "") -> Value:
+        """A vector of `values`, one for each of `channels`, which count from the block's first.
+
+        `role` names values that the kernel asks for more than once.
+        """
         chosen = values.take(self.first_channels[:, None] + channels, mode="clip")
-        offset = self.records.add_array(chosen.astype(_DTYPES[element]))
+        key = (role, channels.tobytes()) if role else None
+        offset = self.records.add_array(chosen.astype(_DTYPES[element]), key)
         held, vector = {} if self._held is None else self._held, element.times(len(channels))
         if (offset, vector) not in held:
             held[offset, vector] = self.load(vector, self.record + offset, again=True)

@@ -36,6 +36,13 @@ def place_buffers(
     return offsets, size + 4 * ALIGNMENT
 
 
+def widest_gap(taken: Mapping[Buffer, int], size: int) -> tuple[int, int]:
+    """The offset and the length of the most room that these buffers leave in a workspace."""
+    starts = sorted(round_up(offset + buffer.size) for buffer, offset in taken.items())
+    gaps = zip([0, *starts], [*sorted(taken.values()), size], strict=True)
+    return max(((start, end - start) for start, end in gaps), key=lambda gap: gap[1])
+
+
 def _first_fit(lives: Mapping[Buffer, range], start: int) -> dict[Buffer, int]:
     """Largest first, each buffer takes the lowest place that is free for its whole life."""
     offsets: dict[Buffer, int] = {}
