@@ -21,10 +21,11 @@ if TYPE_CHECKING:
     from falconet.api.predict import predict
     from falconet.api.quantize import QuantizeReport, quantize
     from falconet.api.train import Training, train
+    from falconet.data.boxes.survey import BoxCheck
     from falconet.data.survey import DataCheck
     from falconet.deploy.parity import ParityError
     from falconet.errors import FalconetError, GraphError, InputError, MissingExtraError
-    from falconet.evaluation.records import Evaluation
+    from falconet.evaluation.records import BoxEvaluation, Evaluation
     from falconet.graph import (
         HARD_SIGMOID,
         HARD_SWISH,
@@ -61,10 +62,11 @@ _EXPORTS = {
     "api.predict": ("predict",),
     "api.quantize": ("QuantizeReport", "quantize"),
     "api.train": ("Training", "train"),
+    "data.boxes.survey": ("BoxCheck",),
     "data.survey": ("DataCheck",),
     "deploy.parity": ("ParityError",),
     "errors": ("FalconetError", "GraphError", "InputError", "MissingExtraError"),
-    "evaluation.records": ("Evaluation",),
+    "evaluation.records": ("BoxEvaluation", "Evaluation"),
     "graph": ("Activation", "Builder", "Graph", "ModelSpec", "Preprocessing", "Tensor"),
     "graph.activations": ("HARD_SIGMOID", "HARD_SWISH", "RELU", "RELU6", "SIGMOID", "SILU"),
     "quantization.guard": ("AccuracyError",),
@@ -87,6 +89,8 @@ __all__ = [
     "AccuracyError",
     "Activation",
     "Benchmark",
+    "BoxCheck",
+    "BoxEvaluation",
     "Builder",
     "Classification",
     "Comparison",
