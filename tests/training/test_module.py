@@ -10,6 +10,7 @@ from support.training import small_model, weights_of
 
 from falconet.graph import HARD_SIGMOID, RELU, RELU6, Activation, Builder, ops, reference
 from falconet.graph.activations import ActivationKind, BinaryKind
+from falconet.graph.anchors import AnchorGrid
 from falconet.training.module import GraphModule
 
 IMAGE = (6, 7, 9)
@@ -37,8 +38,21 @@ OPERATIONS = [
     ops.Pad((1, 0, 2), (0, 3, 1), 0.5),
     ops.Resize((10, 5), "linear", (-0.15, 0.4), (0.7, 1.8)),
     ops.Resize((14, 18), "nearest", (0.0, 0.0), (0.5, 0.5)),
+    ops.Resize((13, 17), "nearest", (0.0, 0.0), (0.5, 0.5)),
+    ops.Rows(3),
 ]
+
+
+def two_stages():
+    net = Builder((4, 6, 8))
+    grid = AnchorGrid((6, 8), (0.5, 0.5), (1.0, 1.0), ((2.0, 3.0), (4.0, 3.0)))
+    scores, offsets = (net.rows([net.conv(net.input, 2 * each)], each) for each in (2, 4))
+    regions = net.proposals(scores, offsets, [grid], candidates=30, count=25, iou=0.4)
+    return net.build(net.roi_pool(net.input, regions, (2, 3), 1.0), regions)
+
+
 GRAPHS = [
+    two_stages(),
     *(single(op, IMAGE) for op in OPERATIONS),
     *(single(ops.Binary(kind, RELU6), IMAGE, (6, 1, 1)) for kind in get_args(BinaryKind)),
     single(ops.Concat(1), IMAGE, (6, 2, 9)),

@@ -1,4 +1,4 @@
-"""`falconet train`: a classifier from labelled photos, or from a teacher."""
+"""`falconet train`: a classifier or a detector from labelled photos, or from a teacher."""
 
 import importlib.util
 import os
@@ -9,29 +9,29 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from falconet.api.load import ModelSource, load_spec
+from falconet.api.load import ModelSource
 from falconet.api.output_argument import output_path
-from falconet.data import training_data
+from falconet.api.train_start import ModelChoice, box_material, class_material, load_teacher
 from falconet.errors import FalconetError, MissingExtraError
-from falconet.evaluation.records import Epoch, Evaluation
+from falconet.evaluation.boxes import evaluate_boxes
+from falconet.evaluation.records import BoxEvaluation, Epoch, Evaluation
 from falconet.evaluation.scoring import evaluate_samples
 from falconet.formats.falconet_file import read_model
 from falconet.graph import ModelSpec
 from falconet.runtime.engine import MAX_THREADS
-from falconet.runtime.model import Model, check_can_answer
+from falconet.runtime.model import Model
+from falconet.training.detection.material import BoxMaterial
+from falconet.training.detection.start import Loss
 from falconet.training.material import Material
-from falconet.training.recipe import Start
 from falconet.training.settings import (
-    DEFAULT_AUGMENTATIONS,
+    AUGMENTATIONS,
+    BOX_AUGMENTATIONS,
     DEFAULT_CACHE_MB,
     Settings,
     augmentations,
     check_whole,
 )
-from falconet.training.start import check_trainable
-from falconet.training.thinning import thinned
 from falconet.vision.streams import Progress
-from falconet.zoo import PRETRAINED, build
 from falconet.zoo.registry import ImageSize
 
 DataPath = str | os.PathLike[str]
@@ -42,6 +42,7 @@ class Training:
     """`validation` scores the saved file through the compiled runtime; it is None without labels.
 
     Each epoch's `validation_score` is the `score_name`: top-1, mAP, or agreement with the teacher.
+    A long run of a detector validates, and so lists, only every few `epochs`.
     """
 
     output: Path
@@ -54,7 +55,7 @@ class Training:
     score_name: str
     epochs: tuple[Epoch, ...]
     best_epoch: int
-    validation: Evaluation | None
+    validation: Evaluation | BoxEvaluation | None
 
 
 def train(
@@ -65,10 +66,13 @@ def train(
     weights: Literal["pretrained"] | None = "pretrained",
     width: float | None = None,
     imgsz: ImageSize | None = None,
+    backbone: ModelSource | None = None,
+    boxes_per_cell: int | None = None,
+    loss: Loss | None = None,
     epochs: int | None = None,
     batch: int | None = None,
     learning_rate: float | None = None,
-    augment: str | Iterable[str] = DEFAULT_AUGMENTATIONS,
+    augment: str | Iterable[str] | None = None,
     freeze: bool = True,
     grow: bool = True,
     teacher: ModelSource | None = None,
@@ -87,20 +91,21 @@ def train(
     `weights=None` trains from scratch. `freeze` leaves pretrained early layers alone, and `grow`
     starts on smaller images. A `teacher` is imitated, also on `unlabelled` photos, and then `data`
     needs no labels. Under torchrun, the result is None in every process but the first.
+    `backbone`, `boxes_per_cell` and `loss` are for detectors.
     """
     started = time.monotonic()
-    path = output_path(output, model, teacher)
-    chosen = Settings(
-        epochs, batch, learning_rate, augmentations(augment), freeze, grow, seed, cache_mb
-    )
+    path = output_path(output, model, teacher, backbone)
+    choice = ModelChoice(model, weights, width, imgsz, backbone, boxes_per_cell, loss)
+    chosen = Settings(epochs, batch, learning_rate, None, freeze, grow, seed, cache_mb)
     check_whole("threads", threads, 1, MAX_THREADS)
     if unlabelled is not None and teacher is None:
         raise FalconetError("unlabelled photos need a --teacher to learn from")
     if not all(map(importlib.util.find_spec, ("torch", "torchvision", "jinja2"))):
         raise MissingExtraError("training", "train")
+    from falconet.training.detection.run import train_detector
     from falconet.training.files import RunFiles
     from falconet.training.hardware import open_hardware
-    from falconet.training.run import train_classifier
+    from falconet.training.run import Run, train_classifier
 
     files = RunFiles(path)
     with open_hardware(device, threads) as hardware, warnings.catch_warnings():
@@ -108,35 +113,24 @@ def train(
             files.claim(resume, force)
         else:
             warnings.simplefilter("ignore", UserWarning)
-        spec, start = _starting_model(model, weights, width, imgsz)
-        teacher_spec = None if teacher is None else load_spec(teacher)
-        if teacher_spec:
-            check_can_answer(teacher_spec)
-        photos = training_data(data, labelled=None if teacher_spec else True, threads=threads)
-        extra = (
-            None
-            if unlabelled is None
-            else training_data(unlabelled, labelled=False, threads=threads)
-        )
-        if weights and start == "scratch":
-            _warn_of_scratch(spec, width)
-        material = Material(photos, teacher_spec, extra)
-        record = train_classifier(
-            spec,
-            start,
-            material,
-            chosen,
-            hardware,
-            files,
-            resume=resume,
-            progress=progress,
-            on_epoch=on_epoch,
-        )
+        spec, start = choice.load()
+        detects = bool(choice.zoo_detector or spec.detector)
+        if augment is not None:
+            known = BOX_AUGMENTATIONS if detects else AUGMENTATIONS
+            chosen = replace(chosen, augment=augmentations(augment, known))
+        gather = box_material if detects else class_material
+        material = gather(data, load_teacher(teacher, detects), unlabelled, threads)
+        choice.warn_of_scratch(spec)
+        run = Run(chosen, hardware, files, resume, progress, on_epoch)
+        if isinstance(material, BoxMaterial):
+            record = train_detector(choice.detector(spec, start, material), material, run)
+        else:
+            record = train_classifier(spec, start, material, run)
     if not hardware.team.leads:
         return None
     assert record.best is not None
     saved = Model(read_model(path), threads=threads)
-    validation = evaluate_samples(saved, photos.validation) if photos.classes else None
+    score_name, validation = _scored(saved, material)
     result = Training(
         output=path,
         report=files.report,
@@ -145,7 +139,7 @@ def train(
         train_images=len(material.samples),
         device=str(hardware.device),
         seconds=time.monotonic() - started,
-        score_name="agreement" if not photos.classes else "mAP" if photos.multi_label else "top-1",
+        score_name=score_name,
         epochs=tuple(record.history),
         best_epoch=record.best.epoch,
         validation=validation,
@@ -154,30 +148,16 @@ def train(
     return result
 
 
-def _starting_model(
-    model: ModelSource,
-    weights: Literal["pretrained"] | None,
-    width: float | None,
-    imgsz: ImageSize | None,
-) -> tuple[ModelSpec, Start]:
-    if weights and isinstance(model, str) and model in PRETRAINED and width and width < 1:
-        thin, wide = (
-            build(model, width=width, imgsz=imgsz, seed=None),
-            load_spec(model, imgsz=imgsz),
-        )
-        return replace(wide, graph=thinned(wide.graph, thin)), "thinned"
-    spec = load_spec(model, weights=weights, width=width, imgsz=imgsz)
-    check_trainable(spec)
-    return spec, "scratch" if spec.provenance.random else "pretrained"
-
-
-def _warn_of_scratch(spec: ModelSpec, width: float | None) -> None:
-    at_width = f" at width {width:g}" if width and width > 1 else ""
-    warnings.warn(
-        f"{spec.name} has no pretrained weights{at_width}, so it trains from scratch, "
-        "which needs far more photos and time",
-        stacklevel=3,
-    )
+def _scored(
+    saved: Model, material: Material | BoxMaterial
+) -> tuple[str, Evaluation | BoxEvaluation | None]:
+    if isinstance(material, BoxMaterial):
+        if material.labelled:
+            return "mAP", evaluate_boxes(saved, material.validation)
+    elif (photos := material.photos).classes:
+        name = "mAP" if photos.multi_label else "top-1"
+        return name, evaluate_samples(saved, photos.validation)
+    return "agreement", None
 
 
 def _write_report(result: Training, saved: ModelSpec, data: DataPath) -> None:

@@ -15,21 +15,30 @@ if TYPE_CHECKING:
 
 
 @click.command(
-    epilog=f"{options.MODEL_HELP} DATA is class folders, or a CSV file of photos and labels. "
-    "Its test split is never read."
+    epilog=f"{options.MODEL_HELP} For a classifier, DATA is class folders or a CSV file of photos "
+    "and labels. For a detector, it is boxes as VOC, COCO, YOLO or CSV. Its test split is never "
+    "read."
 )
 @options.model
 @click.argument("data")
 @options.output
 @options.width
 @options.imgsz
+@options.backbone
+@click.option("--boxes-per-cell", type=int, metavar="N", help="Anchors in ssd and faster_rcnn.")
+@click.option(
+    "--loss",
+    type=click.Choice(["quality", "multibox"], case_sensitive=False),
+    help="An SSD's loss: quality for ssd, and the published multibox for the others.",
+)
 @click.option("--epochs", type=int, metavar="N", help="By default, to suit the data's size.")
 @click.option("--batch", type=int, metavar="N", help="Photos in a step, over all processes.")
 @click.option("--learning-rate", "--lr", type=float, metavar="R", help="At its peak.")
 @click.option(
     "--augment",
     metavar="LIST",
-    help="none, or some of crop,light,rotate (the default) and flip,vflip,colour.",
+    help="none, or some of crop,light,rotate (the default) and flip,vflip,colour. "
+    "For detectors, some of crop,zoom,light,mirror (the default) and flip,vflip,colour.",
 )
 @click.option("--no-weights", "--scratch", is_flag=True, help="Train from scratch.")
 @click.option("--no-freeze", is_flag=True, help="Train the pretrained early layers too.")
@@ -53,7 +62,7 @@ def train(
     as_json: bool,
     **settings: Any,
 ) -> None:
-    """Train a classifier on your own photos."""
+    """Train a classifier or a detector on your own photos."""
     from falconet.api.train import train
 
     try:
@@ -93,11 +102,13 @@ def _summary(result: "Training") -> list[str]:
     if result.validation:
         scores = score_lines(result.validation)
     else:
-        best = result.epochs[result.best_epoch - 1]
-        scores = [f"the teacher's answer on {best.validation_score:.1%} of the validation photos"]
+        best = next(each for each in result.epochs if each.epoch == result.best_epoch)
+        scores = [
+            f"{best.validation_score:.1%} agreement with the teacher on the validation photos"
+        ]
     return [
         f"{result.output}: {len(result.labels)} classes, from epoch {result.best_epoch} of "
-        f"{len(result.epochs)} on {result.train_images:,} photos",
+        f"{result.epochs[-1].epoch} on {result.train_images:,} photos",
         *(f"  {line.strip()}" for line in scores),
         f"  report: {result.report}",
     ]

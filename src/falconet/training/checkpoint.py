@@ -42,7 +42,7 @@ class Record(msgspec.Struct):
 
     @property
     def is_finished(self) -> bool:
-        return len(self.history) >= self.epochs
+        return bool(self.history) and self.history[-1].epoch >= self.epochs
 
 
 @dataclass(frozen=True)

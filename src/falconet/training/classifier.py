@@ -16,7 +16,7 @@ from falconet.graph import SIGMOID, Array, Graph, ModelSpec, Node, ops
 from falconet.training import losses, surgery
 from falconet.training.frozen import Frozen
 from falconet.training.hardware import Hardware
-from falconet.training.loop import Step
+from falconet.training.loop import Network, Step
 from falconet.training.material import Material
 from falconet.training.module import GraphModule
 from falconet.training.photos import PhotoCache, augmented, normalised, stretched
@@ -112,7 +112,7 @@ class Classification:
     def cost(self, fraction: float) -> float:
         return math.prod(self._size_at(fraction))
 
-    def loss(self, network: Callable[[Tensor], list[Tensor]], batch: Batch) -> Tensor:
+    def loss(self, network: Network, batch: Batch) -> Tensor:
         outputs = [output.float() for output in network(batch.inputs)]
         lesson, total = batch.lesson, torch.zeros_like(batch.labelled)
         if lesson:
@@ -183,7 +183,7 @@ class Classification:
             photo = self._cache[samples[index].path]
             if seeds:
                 photo = augmented(
-                    photo, self._settings.augment, np.random.default_rng(seeds[index])
+                    photo, self._settings.augment or (), np.random.default_rng(seeds[index])
                 )
             return [
                 stretched(photo, each) for each in ([size, teacher.size] if teacher else [size])

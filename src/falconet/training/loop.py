@@ -3,7 +3,7 @@
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
@@ -22,6 +22,8 @@ from falconet.training.team import sum_over_team
 from falconet.vision.streams import Progress
 
 Batch = TypeVar("Batch")
+# A GraphModule, or a team's wrapper of one.
+Network = Callable[..., list[Tensor]]
 CHECKPOINT_SECONDS = 60
 _WARM_UP = 0.1
 _WEIGHT_DECAY = 0.05
@@ -55,7 +57,7 @@ class Task(Protocol[Batch]):
     def load(self, step: Step) -> Callable[[], Batch]:
         """Start loading a batch in the background. Calling the result waits for it."""
 
-    def loss(self, network: Callable[[Tensor], list[Tensor]], batch: Batch) -> Tensor:
+    def loss(self, network: Network, batch: Batch) -> Tensor:
         """The mean over the batch."""
 
     def cost(self, fraction: float) -> float:
@@ -71,7 +73,9 @@ class Task(Protocol[Batch]):
 class Loop(Generic[Batch]):
     """AdamW with warm-up and decay, over a team of processes, with a checkpoint at `path`.
 
-    What the task validates and keeps is a moving average of the module's weights.
+    What the task validates and keeps is a moving average of the module's weights. That happens
+    after the last epoch and at every `spacing` before it, and only those epochs are recorded.
+    `paces` give some layers another share of the learning rate than 1.
     """
 
     def __init__(
@@ -84,6 +88,8 @@ class Loop(Generic[Batch]):
         *,
         batch: int,
         seed: int,
+        spacing: int = 1,
+        paces: Mapping[str, float] | None = None,
     ) -> None:
         self._module, self._task, self._hardware = module.to(hardware.device), task, hardware
         self._record, self._path, self._seed, self._team = record, path, seed, hardware.team
@@ -94,10 +100,8 @@ class Loop(Generic[Batch]):
         # Batches are evened out, so that none is left with a stray sample or two.
         self._per_epoch = min(math.ceil(len(task) / batch), len(task) // self._team.size)
         self._steps = record.epochs * self._per_epoch
-        filters = [each for each in module.parameters() if each.ndim > 1]
-        others = [each for each in module.parameters() if each.ndim <= 1]
-        groups: list[dict[str, Any]] = [{"params": filters}, {"params": others, "weight_decay": 0}]
-        self._optimiser = torch.optim.AdamW(groups, weight_decay=_WEIGHT_DECAY, fused=True)
+        self._spacing, self._epoch = spacing, 1
+        self._optimiser = torch.optim.AdamW(_groups(module, paces or {}), fused=True)
         # float16 has too little range for small gradients.
         self._scaler = torch.GradScaler("cuda", enabled=hardware.dtype == torch.float16)
         self._average = GraphModule(module.graph).to(hardware.device).requires_grad_(False)
@@ -123,16 +127,20 @@ class Loop(Generic[Batch]):
         costs = list(accumulate(self._task.cost(n / self._steps) for n in range(self._steps)))
         saved = clock = time.monotonic()
         for step, batch in self._loaded():
+            self._epoch = step.epoch + 1
             loss = self.find_gradients(network, step, batch)
             self._update(step)
             record.step += 1
             record.epoch_loss += loss / self._per_epoch
             ends_epoch = record.step % self._per_epoch == 0
-            scores = self._validate() if ends_epoch and self._team.leads else None
+            due = ends_epoch and (record.epochs - self._epoch) % self._spacing == 0
+            scores = self._validate() if due and self._team.leads else None
             record.epoch_seconds -= clock - (clock := time.monotonic())
             if scores:
                 self._end_epoch(step, *scores)
-            if ends_epoch or clock - saved > CHECKPOINT_SECONDS:
+            if ends_epoch:
+                record.epoch_loss = 0.0
+            if due or clock - saved > CHECKPOINT_SECONDS:
                 self._save()
                 saved = clock
             if scores and on_epoch:
@@ -182,7 +190,7 @@ class Loop(Generic[Batch]):
 
     def _update(self, step: Step) -> None:
         for group in self._optimiser.param_groups:
-            group["lr"] = self._rate(step)
+            group["lr"] = self._rate(step) * group["pace"]
         self._scaler.unscale_(self._optimiser)
         nn.utils.clip_grad_norm_(self._module.parameters(), _LONGEST_GRADIENT)
         self._scaler.step(self._optimiser)
@@ -211,7 +219,7 @@ class Loop(Generic[Batch]):
             self._task.keep(self._average)
             record.best = epoch
         record.history.append(epoch)
-        record.epoch_loss = record.epoch_seconds = 0.0
+        record.epoch_seconds = 0.0
 
     def _save(self) -> None:
         if self._team.leads:
@@ -228,6 +236,18 @@ class Loop(Generic[Batch]):
                 f"epoch {best.epoch}'s model, the best, is kept" if best else "no model was saved"
             )
             raise DivergedError(
-                f"the loss became NaN or infinite in epoch {len(self._record.history) + 1}, and "
+                f"the loss became NaN or infinite in epoch {self._epoch}, and "
                 f"{kept}: try a --learning-rate below {self._record.learning_rate:g}"
             )
+
+
+def _groups(module: GraphModule, paces: Mapping[str, float]) -> list[dict[str, Any]]:
+    """The optimiser's groups. A checkpoint numbers the weights in this order."""
+    groups: dict[tuple[float, bool], list[Tensor]] = {}
+    for node in module.graph.nodes:
+        for each in module.layer(node.name).parameters():
+            groups.setdefault((paces.get(node.name, 1.0), each.ndim > 1), []).append(each)
+    return [
+        {"params": members, "pace": pace, "weight_decay": _WEIGHT_DECAY * are_filters}
+        for (pace, are_filters), members in sorted(groups.items(), reverse=True)
+    ]

@@ -1,6 +1,6 @@
 """Any float graph as a `torch.nn.Module`, and back."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +16,10 @@ from falconet.training.team import sum_over_team
 
 # A constant is as often part of a formula, such as an epsilon, as something that was learned.
 _NOT_LEARNED = ("mean", "variance", "value")
+
+# A network's input, or one for each of its Input nodes.
+Inputs = Tensor | Sequence[Tensor]
+StandIns = Mapping[str, Callable[..., Tensor]]
 
 
 def channels_last(x: Tensor) -> Tensor:
@@ -55,8 +59,26 @@ class Norm(Layer):
     spans_team = False
     batches_settled: int | None = None
 
+    @property
+    def epsilon(self) -> float:
+        return max(self.op.epsilon, 1e-12)
+
+    @property
+    def is_fixed(self) -> bool:
+        return self.batches_settled is None and not (self.training and self.uses_batch)
+
+    def after(self, conv: Layer, x: Tensor) -> Tensor:
+        """A fixed norm of a convolution. Scaling the filter spares three passes over the map."""
+        weights = conv.weights()
+        factor = self.weight * (self.variance + self.epsilon).rsqrt()
+        folded = {
+            "weight": weights["weight"] * factor[:, None, None, None],
+            "bias": self.bias + (weights.get("bias", 0) - self.mean) * factor,
+        }
+        return operations.apply(conv.op, [x], folded, self.training)
+
     def forward(self, *inputs: Tensor) -> Tensor:
-        x, epsilon = inputs[0], max(self.op.epsilon, 1e-12)
+        x, epsilon = inputs[0], self.epsilon
         affine = self.weight, self.bias
         count = x.numel() // x.shape[1]
         if self.batches_settled is not None and count > 1:
@@ -99,38 +121,58 @@ class GraphModule(nn.Module):
         # Node names may hold dots, which PyTorch's may not.
         self.layers = nn.ModuleList(self._layers.values())
         self.norms = [layer for layer in self._layers.values() if isinstance(layer, Norm)]
+        self._norm_of = {
+            node.name: norm
+            for node in graph.nodes
+            if isinstance(node.op, ops.Conv) and node.op.activation is None
+            if len(node.inputs) == 1 and (reader := graph.only_reader(node.name))
+            if isinstance(norm := self._layers[reader.name], Norm)
+        }
+
+    def layer(self, name: str) -> Layer:
+        return self._layers[name]
 
     def weights(self, name: str) -> dict[str, Tensor]:
         """The live weights of a node."""
         return self._layers[name].weights()
 
-    def forward(self, batch: Tensor, names: Sequence[str] | None = None) -> list[Tensor]:
-        """`names` asks for other tensors than the outputs."""
-        graph, batch = self.graph, channels_last(batch)
+    def forward(
+        self, batch: Inputs, names: Sequence[str] | None = None, stand_ins: StandIns | None = None
+    ) -> list[Tensor]:
+        """`names` asks for other tensors than the outputs. `stand_ins` run in place of layers."""
+        graph, stand_ins = self.graph, stand_ins or {}
+        given = [channels_last(x) for x in ([batch] if isinstance(batch, Tensor) else batch)]
         if names is None:
             names = graph.outputs + (graph.auxiliary_outputs if self.training else ())
         live: dict[str, Tensor] = {}
-        for node in graph.nodes:
-            inputs = [live[name] for name in node.inputs] or [batch]
-            live[node.name] = self._layers[node.name](*inputs)
+        folded = {x for x, norm in self._norm_of.items() if norm.is_fixed and x not in names}
+        for index, node in enumerate(graph.nodes):
+            inputs = [live[name] for name in node.inputs] or [given[min(index, len(given) - 1)]]
+            if node.name in folded:
+                live[node.name] = self._norm_of[node.name].after(self._layers[node.name], *inputs)
+            elif folded.intersection(node.inputs):
+                (live[node.name],) = inputs
+            else:
+                live[node.name] = stand_ins.get(node.name, self._layers[node.name])(*inputs)
             for name in set(node.inputs).difference(names):
                 if graph.readers[name][-1] is node:
                     del live[name]
         return [live[name] for name in names]
 
     @torch.no_grad()
-    def settle(self, batches: Iterable[Tensor]) -> None:
-        """Measure every batch norm's statistics anew, for the weights as they now are."""
-        if not self.norms:
+    def settle(self, batches: Iterable[Inputs], only: Collection[str] | None = None) -> None:
+        """Measure the batch norms' statistics anew, for the weights as they now are."""
+        named = self.norms if only is None else map(self.layer, only)
+        if not (norms := [layer for layer in named if isinstance(layer, Norm)]):
             return
         self.eval()
-        for norm in self.norms:
+        for norm in norms:
             norm.batches_settled = 0
         try:
             for batch in batches:
                 self(batch)
         finally:
-            for norm in self.norms:
+            for norm in norms:
                 norm.batches_settled = None
 
     def to_graph(self) -> Graph:

@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from falconet.graph import HARD_SIGMOID, RELU, Activation, ops
 from falconet.graph.sampling import pool_windows, resize_taps
+from falconet.training import regions
 
 _PLAIN: dict[str, Callable[[Tensor], Tensor]] = {
     "hard_swish": functional.hardswish,
@@ -63,6 +64,12 @@ def apply(
             return functional.dropout(x, op.rate, training)
         case ops.Resize():
             return _resize(op, x)
+        case ops.Rows():
+            return regions.rows(op, inputs)
+        case ops.Proposals():
+            return regions.proposals(op, x, inputs[1])
+        case ops.RoiPool():
+            return regions.pool_regions(op, x, inputs[1])
     return _rearrange(op, inputs)
 
 
@@ -114,6 +121,11 @@ def _pool(op: ops.Pool, x: Tensor) -> Tensor:
 
 
 def _resize(op: ops.Resize, x: Tensor) -> Tensor:
+    if (op.mode, op.origin, op.step) == ("nearest", (0, 0), (0.5, 0.5)):
+        # A pyramid's doubling. This keeps the channels last, and its gradient is far quicker.
+        doubled: Tensor = functional.interpolate(x, scale_factor=2)
+        if doubled.shape[2] >= op.size[0] and doubled.shape[3] >= op.size[1]:
+            return doubled[..., : op.size[0], : op.size[1]]
     for axis in (1, 0):
         first, second, blend = (
             torch.from_numpy(taps).to(x.device) for taps in resize_taps(op, axis, x.shape[axis + 2])

@@ -1,59 +1,79 @@
-"""A classifier's run, new or resumed: the recipe, the task and the loop put together."""
+"""A run, new or resumed: the recipe, the task and the loop put together."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 from falconet.evaluation.records import Epoch
 from falconet.graph import ModelSpec
 from falconet.training import recipe
-from falconet.training.checkpoint import Record
+from falconet.training.checkpoint import Checkpoint, Record
 from falconet.training.classifier import Classification
 from falconet.training.files import RunFiles
 from falconet.training.hardware import Hardware
 from falconet.training.loop import Loop
 from falconet.training.material import Material
-from falconet.training.settings import Settings
+from falconet.training.settings import DEFAULT_AUGMENTATIONS, Settings
 from falconet.training.start import digest, for_classes
 from falconet.vision.streams import Progress
 
 
-def train_classifier(
-    spec: ModelSpec,
-    start: recipe.Start,
-    material: Material,
-    settings: Settings,
-    hardware: Hardware,
-    files: RunFiles,
-    *,
-    resume: bool = False,
-    progress: Progress = None,
-    on_epoch: Callable[[Epoch], object] | None = None,
-) -> Record:
-    """A resumed run may be given other epochs or another learning rate, and else keeps its own."""
+@dataclass(frozen=True)
+class Run:
+    """How and where to train, whatever the model and the data."""
+
+    settings: Settings
+    hardware: Hardware
+    files: RunFiles
+    resume: bool = False
+    progress: Progress = None
+    on_epoch: Callable[[Epoch], object] | None = None
+
+    def augmenting(self, default: tuple[str, ...]) -> "Run":
+        if self.settings.augment is not None:
+            return self
+        return replace(self, settings=replace(self.settings, augment=frozenset(default)))
+
+    def identity(
+        self, spec: ModelSpec, data: str, teacher: ModelSpec | None, batch: int
+    ) -> dict[str, str]:
+        """What must not change when a run is resumed."""
+        return {
+            "model": digest(spec),
+            "data": data,
+            "teacher": digest(teacher) if teacher else "",
+            "batch": str(batch),
+            "augment": ",".join(sorted(self.settings.augment or ())),
+            "freeze": str(self.settings.freeze),
+            "grow": str(self.settings.grow),
+            "seed": str(self.settings.seed),
+        }
+
+    def open(self, new: Record) -> tuple[Record, Checkpoint | None]:
+        """A resumed run may be given other epochs or another rate, and else keeps its own."""
+        resumed = self.files.resumed(new.identity, self.hardware) if self.resume else None
+        record = resumed.record if resumed else new
+        record.epochs = int(self.settings.epochs or record.epochs)
+        record.learning_rate = float(self.settings.learning_rate or record.learning_rate)
+        return record, resumed
+
+
+def train_classifier(spec: ModelSpec, start: recipe.Start, material: Material, run: Run) -> Record:
+    run = run.augmenting(DEFAULT_AUGMENTATIONS)
+    settings, hardware, files = run.settings, run.hardware, run.files
     spec = for_classes(spec, files.model.stem, material.classes)
     photos = len(material.samples)
     batch = int(settings.batch or recipe.default_batch(photos, hardware.team.size))
     by_batch = recipe.normalises_by_batch(start, settings, photos, batch)
-    identity = {
-        "model": digest(spec),
-        "data": material.fingerprint,
-        "teacher": digest(material.teacher) if material.teacher else "",
-        "batch": str(batch),
-        "augment": ",".join(sorted(settings.augment)),
-        "freeze": str(settings.freeze),
-        "grow": str(settings.grow),
-        "seed": str(settings.seed),
-    }
-    if resumed := files.resumed(identity, hardware) if resume else None:
-        record = resumed.record
-    else:
-        rate = recipe.default_learning_rate(start, spec.graph, batch, by_batch)
-        record = Record(identity, recipe.default_epochs(start, photos), rate)
-    record.epochs = int(settings.epochs or record.epochs)
-    record.learning_rate = float(settings.learning_rate or record.learning_rate)
+    new = Record(
+        run.identity(spec, material.fingerprint, material.teacher, batch),
+        recipe.default_epochs(start, photos),
+        recipe.default_learning_rate(start, spec.graph, batch, by_batch),
+    )
+    record, resumed = run.open(new)
     plan = recipe.Recipe(start, record.epochs, by_batch, settings)
     task = Classification(spec, material, plan, hardware, files.model)
     loop = Loop(
         task.new_module(), task, hardware, record, files.checkpoint, batch=batch, seed=settings.seed
     )
-    loop.run(resumed, progress, on_epoch)
+    loop.run(resumed, run.progress, run.on_epoch)
     return record

@@ -1,7 +1,7 @@
 """What a user may ask of a run. Checking it needs no PyTorch."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 
@@ -10,6 +10,8 @@ from falconet.errors import FalconetError
 AUGMENTATIONS = ("crop", "light", "flip", "vflip", "rotate", "colour")
 # A mirror or a change of hue would turn some data sets' classes into one another.
 DEFAULT_AUGMENTATIONS = ("crop", "light", "rotate")
+BOX_AUGMENTATIONS = ("crop", "zoom", "light", "colour", "mirror", "flip", "vflip")
+DEFAULT_BOX_AUGMENTATIONS = ("crop", "zoom", "light", "mirror")
 DEFAULT_CACHE_MB = 2000
 
 
@@ -20,7 +22,7 @@ class Settings:
     epochs: int | None = None
     batch: int | None = None
     learning_rate: float | None = None
-    augment: frozenset[str] = frozenset(DEFAULT_AUGMENTATIONS)
+    augment: frozenset[str] | None = None
     freeze: bool = True
     grow: bool = True
     seed: int = 0
@@ -36,15 +38,17 @@ class Settings:
             raise FalconetError(f"the learning rate is {rate!r}, but must be a number above 0")
 
 
-def augmentations(given: str | Iterable[str]) -> frozenset[str]:
+def augmentations(
+    given: str | Iterable[str], known: Sequence[str] = AUGMENTATIONS
+) -> frozenset[str]:
     """From names, which may be one string with commas, or "none"."""
     words = given.replace(",", " ").split() if isinstance(given, str) else given
     names = frozenset(word.lower().replace("color", "colour") for word in words)
     if names == {"none"}:
         return frozenset()
-    if unknown := names.difference(AUGMENTATIONS):
+    if unknown := names.difference(known):
         raise FalconetError(
-            f"augment has {min(unknown)!r}, but must be none, or some of {', '.join(AUGMENTATIONS)}"
+            f"augment has {min(unknown)!r}, but must be none, or some of {', '.join(known)}"
         )
     return names
 

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from dataclasses import replace
 
 import msgspec
 
@@ -23,14 +24,26 @@ def check_trainable(spec: ModelSpec) -> None:
 def for_classes(spec: ModelSpec, name: str, classes: Sequence[str]) -> ModelSpec:
     """With new heads. It sees the whole photo, since a crop may cut off what tells the class."""
     assert spec.preprocessing is not None
+    graph = with_gentle_start(spec.graph) if spec.provenance.random else spec.graph
+    spec = replace(
+        spec,
+        graph=with_new_heads(graph, len(classes)),
+        preprocessing=msgspec.structs.replace(spec.preprocessing, resize=None),
+        labels=tuple(classes),
+        label_ids=(),
+    )
+    return trained_as(spec, name)
+
+
+def trained_as(spec: ModelSpec, name: str) -> ModelSpec:
+    """Under its new name, and resizing photos as training does."""
+    assert spec.preprocessing is not None
     origin = spec.provenance
     start = "scratch" if origin.random else origin.source or spec.name
-    graph = with_gentle_start(spec.graph) if origin.random else spec.graph
-    return ModelSpec(
-        name,
-        with_new_heads(graph, len(classes)),
-        msgspec.structs.replace(spec.preprocessing, resize=None, interpolation="bilinear"),
-        labels=tuple(classes),
+    return replace(
+        spec,
+        name=name,
+        preprocessing=msgspec.structs.replace(spec.preprocessing, interpolation="bilinear"),
         provenance=Provenance(f"trained from {start}", origin.licence),
     )
 
@@ -38,6 +51,8 @@ def for_classes(spec: ModelSpec, name: str, classes: Sequence[str]) -> ModelSpec
 def digest(spec: ModelSpec) -> str:
     """Changes with anything that changes the model's answers."""
     found = hashlib.sha256(ascii((spec.preprocessing, spec.labels)).encode())
+    if spec.detector:
+        found.update(ascii(spec.detector).encode())
     for node in spec.graph.nodes:
         found.update(ascii((node.op, node.inputs)).encode())
         for role in sorted(node.weights):

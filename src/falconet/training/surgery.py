@@ -1,6 +1,6 @@
 """Graph rewrites for training: a new head, a cut above the early layers, another input size."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -90,11 +90,12 @@ def with_gentle_start(graph: Graph) -> Graph:
     return replace(graph, nodes=tuple(nodes))
 
 
-def early_layers_end(graph: Graph) -> str:
+def early_layers_end(graph: Graph, learners: Collection[str] = ()) -> str:
     """The tensor up to which a pretrained network is best left alone; at worst, its input.
 
     Down to a sixteenth of the image's size, layers hold few weights and general ones, but their
-    large maps take most of a training step.
+    large maps take most of a training step. A detector names `learners`, before which the cut
+    must come. It may cross several maps, since a detector's later layers read the larger ones too.
     """
     sizes = [sum(values.size for values in node.weights.values()) for node in graph.nodes]
     end, live = graph.nodes[0].name, set()
@@ -102,10 +103,11 @@ def early_layers_end(graph: Graph) -> str:
         live.add(node.name)
         live -= {name for name in node.inputs if graph.readers[name][-1] is node}
         shape, readers = graph.shapes[node.name], graph.readers[node.name]
-        if frozen > _MOST_FROZEN * sum(sizes) or not readers:
+        if frozen > _MOST_FROZEN * sum(sizes) or not readers or node.name in learners:
             break
         unfinished = any(isinstance(each.op, ops.BatchNorm | ops.Activate) for each in readers)
-        if live == {node.name} and len(shape) == 3 and shape[1] > 1 and not unfinished:
+        alone = live == {node.name} or (learners and all(len(graph.shapes[x]) == 3 for x in live))
+        if alone and len(shape) == 3 and shape[1] > 1 and not unfinished:
             end = node.name
             if shape[1] <= -(-graph.input_shape[1] // _FROZEN_STRIDE):
                 break
@@ -113,15 +115,18 @@ def early_layers_end(graph: Graph) -> str:
 
 
 def split(graph: Graph, name: str) -> tuple[Graph, Graph]:
-    """The graph up to a tensor through which everything passes, and the graph from it on."""
+    """The graph up to a tensor, and the rest, with an Input for each tensor that crosses over."""
     count = graph.nodes.index(graph[name]) + 1
-    start = Node(name, ops.Input(graph.shapes[name]))
-    return Graph(graph.nodes[:count], (name,)), replace(graph, nodes=(start, *graph.nodes[count:]))
+    early, late = graph.nodes[:count], graph.nodes[count:]
+    read = {source for node in late for source in node.inputs}
+    crossing = tuple(node.name for node in early if node.name in read)
+    starts = tuple(Node(each, ops.Input(graph.shapes[each])) for each in crossing)
+    return Graph(early, crossing), replace(graph, nodes=starts + late)
 
 
 def join(first: Graph, second: Graph) -> Graph:
     """The reverse of `split`."""
-    return replace(second, nodes=first.nodes + second.nodes[1:])
+    return replace(second, nodes=first.nodes + second.nodes[len(first.outputs) :])
 
 
 def with_input_size(graph: Graph, size: ops.Pair) -> Graph:

@@ -7,7 +7,7 @@ from falconet.graph.anchors import Point
 
 FINEST_STRIDE = 4
 # An object belongs to the map on which it spans from this many cells to twice as many.
-CELLS_ACROSS = 2
+CELLS_ACROSS = 3
 _OUTLIERS = 0.02
 _ROUNDS = 30
 
@@ -20,8 +20,10 @@ def sides(shapes: Array) -> Array:
 
 def fitted_strides(shapes: Array) -> list[int]:
     """Every stride from that of the small objects to that of the large ones."""
-    ends = np.quantile(sides(shapes), [_OUTLIERS, 1 - _OUTLIERS]) / CELLS_ACROSS
-    finest, coarsest = np.log2(np.maximum(ends, FINEST_STRIDE)).astype(int).tolist()
+    small, large = np.quantile(sides(shapes), [_OUTLIERS, 1 - _OUTLIERS]).tolist()
+    # The finest map costs as much as all the others, so it is for what the next one would miss.
+    least = FINEST_STRIDE if small < CELLS_ACROSS * FINEST_STRIDE else 2 * FINEST_STRIDE
+    finest, coarsest = (int(np.log2(max(side / CELLS_ACROSS, least))) for side in (small, large))
     return [2**level for level in range(finest, coarsest + 1)]
 
 

@@ -24,10 +24,12 @@ class SsdDesign:
     """`strides` are by default fitted to the data. `channels` are the pyramid's and the heads',
     and `wide` is the Backbone's."""
 
-    boxes_per_cell: int = 4
-    scores: Literal["softmax", "sigmoid"] = "softmax"
+    boxes_per_cell: int = 1
+    scores: Literal["softmax", "sigmoid"] = "sigmoid"
+    iou: float = 0.6
     pyramid: bool = True
     channels: int = 64
+    layers: int = 2
     strides: tuple[int, ...] | None = None
     wide: bool = False
 
@@ -37,6 +39,10 @@ class SsdDesign:
                 f"boxes per cell is {self.boxes_per_cell!r}, but must be a whole number from 1 to "
                 f"{MAX_BOXES_PER_CELL}"
             )
+
+
+# The multibox loss matches by overlap alone, so it needs more shapes, and a background class.
+MULTIBOX = SsdDesign(boxes_per_cell=4, scores="softmax", iou=0.45)
 
 
 def ssd(
@@ -61,8 +67,9 @@ def ssd(
     with net.scope(NEW_LAYERS):
         score_maps, offset_maps = [], []
         for feature, cell in zip(maps, sizes, strict=True):
-            name = f"head{feature.stride}"
-            x = separable(net, feature.tensor, design.channels, name)
+            name, x = f"head{feature.stride}", feature.tensor
+            for layer in range(design.layers):
+                x = separable(net, x, design.channels, f"{name}.{layer}")
             score_maps.append(net.conv(x, len(cell) * columns, name=f"{name}.scores"))
             offset_maps.append(net.conv(x, len(cell) * 4, name=f"{name}.offsets"))
         scores = net.apply(ops.Rows(columns), *score_maps, name="scores")
@@ -73,7 +80,7 @@ def ssd(
         "ssd",
         with_quiet_heads(net.build(scores, offsets), starts),
         msgspec.structs.replace(backbone.preprocessing, resize=None, interpolation="bilinear"),
-        Detector(design.scores, background, "offsets", BOX_SCALE, grids),
+        Detector(design.scores, background, "offsets", BOX_SCALE, grids, design.iou),
         tuple(labels),
         provenance=classifier.provenance,
     )
