@@ -24,7 +24,7 @@ MULTIPLIES = {
     "avx2-vnni": (r"vfmadd\d+ps\s.*ymm", r"\{vex\}\s+vpdpbusd\s.*ymm"),
     "avx2": (r"vfmadd\d+ps\s.*ymm", r"vpmaddubsw\s.*ymm"),
     "sse2": (r"\smulps\s", r"\spmaddwd\s"),
-    "neon-i8mm": (r"fmla\s", r"sdot\s"),
+    "neon-i8mm": (r"fmla\s", r"smmla\s"),
     "armv7": (r"vmla.f32\s", r"vmlal.s8\s"),
     "neon-dot": (r"fmla\s", r"sdot\s"),
     "neon": (r"fmla\s", r"smlal2?\s"),

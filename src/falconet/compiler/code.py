@@ -233,6 +233,7 @@ class Code:
         self.dialect = dialect or Dialect()
         self.parameters = [Value(self, type, f"%p{index}") for index, type in enumerate(parameters)]
         self.float_flags = " contract" if fused else ""
+        self.needs_denormals = not fused
         self.declarations: set[str] = set()
         self._slots: list[str] = []
         self._lines: list[str] = []
@@ -265,6 +266,12 @@ class Code:
         lanes = [self.constant(element, number) for number in numbers]
         return Value(self, element.times(len(lanes)), f"<{_listed(lanes)}>")
 
+    def vector(self, lanes: Sequence[Value]) -> Value:
+        vector = Value(self, lanes[0].type.times(len(lanes)), "poison")
+        for index, lane in enumerate(lanes):
+            vector = self.emit(vector.type, f"insertelement {vector}, {lane}, i32 {index}")
+        return vector
+
     def call(self, result: Type, name: str, *arguments: Value) -> Value:
         """Call an LLVM intrinsic."""
         self.declarations.add(f"declare {result} @{name}({_listed(x.type for x in arguments)})")
@@ -294,9 +301,9 @@ class Code:
             first.type, f"llvm.{name}.{first.type.suffix}", first, *map(first.like, others)
         )
 
-    def load(self, type: Type, pointer: Value, again: bool = False) -> Value:
+    def load(self, type: Type, pointer: Value, again: bool = False, align: int = 1) -> Value:
         """`again` keeps LLVM from holding an earlier load of this address in a scarce register."""
-        return self.emit(type, f"load {'volatile ' * again}{type}, {pointer}, align 1")
+        return self.emit(type, f"load {'volatile ' * again}{type}, {pointer}, align {align}")
 
     def store(self, value: Value, pointer: Value) -> None:
         self.do(f"store {value}, {pointer}, align 1")

@@ -48,13 +48,14 @@ class Convolution:
         """The weights of some output channels of one group."""
         return np.asarray(self.weight[outputs])
 
+    def to_allow_for(self, weights: Array) -> Array:
+        """These int8 weights, or where others may replace them, the largest that there can be."""
+        return np.full_like(weights, 127) if self.machine.any_weights else weights
+
     def choose_dot(self, runs: Callable[[], Array]) -> Dot:
         """`runs` gives the weights as graph.headroom wants them; floats have no need of that."""
         if self.node.is_integer:
-            # The largest weights rule out every shortcut that some others would overflow.
-            return self.target.byte_dot(
-                np.full_like(runs(), 127) if self.machine.any_weights else runs()
-            )
+            return self.target.byte_dot(self.to_allow_for(runs()))
         return self.target.float_dot(self.machine.fused)
 
     def accesses(self, reads: Stride = (0, 0), writes: Stride = (0, 0)) -> list[Access]:

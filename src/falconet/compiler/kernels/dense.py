@@ -1,11 +1,12 @@
 """Full, grouped and pointwise convolution, and fully connected layers.
 
 A tile of pixels by vectors of output channels stays in registers, while each pixel's input words
-are broadcast in turn against the packed weights.
+are broadcast in turn against the packed weights, or the target's Sweep takes them.
 """
 
+import math
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 
 import numpy as np
 
@@ -14,8 +15,10 @@ from falconet.compiler.kernels import convert
 from falconet.compiler.kernels.convolution import Convolution
 from falconet.compiler.kernels.epilogue import Batch
 from falconet.compiler.kernels.kernel import Kernel, Part, channel_blocks
-from falconet.compiler.kernels.tiles import Tile, TileChooser
-from falconet.compiler.memory import ALIGNMENT, Access
+from falconet.compiler.kernels.sweeping import Sweeper
+from falconet.compiler.kernels.tiles import SweepChooser, Tile, TileChooser
+from falconet.compiler.memory import ALIGNMENT, Access, round_up
+from falconet.compiler.targets.sweep import Sweep
 from falconet.graph.graph import Array
 from falconet.graph.headroom import in_words
 
@@ -30,9 +33,9 @@ def dense(layer: Convolution, row_counts: Sequence[int]) -> list[Part]:
     outputs, (source_step, output_step) = len(layer.weight) // groups, layer.group_steps
     steps = zip(layer.accesses(), layer.pixel_steps, strict=True)
     gaps = [access.row_step != layer.width * step for access, step in steps]
-    chooser = TileChooser(
-        reduction.dot, reduction.words, layer.width, row_counts, gaps[0], any(gaps)
-    )
+    sweep = reduction.sweep(layer, min(row_counts) * layer.width)
+    shape = reduction.dot, reduction.words, layer.width, row_counts, gaps[0], any(gaps)
+    chooser = TileChooser(*shape) if sweep is None else SweepChooser(*shape, sweep)
     cuts = channel_blocks(outputs, chooser.best_columns(-(-outputs // lanes)) * lanes)
     parts = []
     for blocks in cuts:
@@ -46,7 +49,7 @@ def dense(layer: Convolution, row_counts: Sequence[int]) -> list[Part]:
             calls = [layer.accesses((reads, 0), (writes, blocks.step)) for reads, writes in starts]
         tile = chooser.best_tile(-(-blocks.step // lanes))
         firsts = [group * outputs + first for group in range(groups) for first in blocks]
-        code = _DenseKernel(layer, reduction, firsts, blocks.step, tile)
+        code = _DenseKernel(layer, reduction, firsts, blocks.step, tile, sweep)
         count = len(firsts) // len(calls)
         code.emit_loops(calls[0], chooser.tiles(tile) // len(row_counts))
         for call, accesses in enumerate(calls):
@@ -71,6 +74,11 @@ class Reduction:
         self.run_words = width * tap_words if joined else tap_words
         self.dot = layer.choose_dot(lambda: self.runs(layer.weight))
 
+    def sweep(self, layer: Convolution, pixels: int) -> Sweep | None:
+        if layer.node.is_integer:
+            return layer.target.byte_sweep(layer.to_allow_for(self.runs(layer.weight)), pixels)
+        return layer.target.float_sweep() if layer.machine.fused else None
+
     def runs(self, filters: Array) -> Array:
         """(filters, runs, words, word)."""
         taps = in_words(filters.transpose(0, 2, 3, 1), self.word)
@@ -85,13 +93,16 @@ class _DenseKernel(Kernel):
         firsts: Sequence[int],
         channels: int,
         tile: Tile,
+        sweep: Sweep | None,
     ) -> None:
         super().__init__(layer.machine, firsts)
         self.layer, self.reduction, self.dot = layer, reduction, reduction.dot
-        self.tile, self.channels = tile, channels
+        self.tile, self.channels, self.sweep = tile, channels, sweep
+        self.run_words = round_up(reduction.run_words, sweep.word_group if sweep else 1)
         self.lane_channels = self._lane_channels()
         self.records.add(self._packed_weights)
-        self.word_bytes = self.records.record_bytes // reduction.words
+        runs = reduction.words // reduction.run_words
+        self.word_bytes = self.records.record_bytes // (runs * self.run_words)
         self.row_steps = [access.row_step for access in layer.accesses()]
         self.ahead: Variable | None = None
         self.ahead_step = 0
@@ -120,6 +131,13 @@ class _DenseKernel(Kernel):
         """(words, columns, lanes, word). Spare lanes repeat the last channel."""
         outputs = self.first_channels[block] + np.minimum(self.lane_channels, self.channels - 1)
         weights = self.reduction.runs(self.layer.filters(outputs.ravel()))
+        if self.sweep is not None:
+            padded = in_words(weights, self.run_words, axis=2)
+            runs = padded.reshape(*outputs.shape, -1, self.run_words, self.layer.word)
+            packed = self.sweep.pack(runs.transpose(2, 3, 0, 1, 4))
+            # Sweeps differ only within a row, so an export's kernel sets can share its columns.
+            row_words = math.gcd(self.run_words, self.layer.word)
+            return packed.reshape(-1, row_words * outputs.size, self.layer.word)
         weights = weights.reshape(*outputs.shape, -1, self.layer.word)
         return self.dot.pack(weights.transpose(2, 0, 1, 3))
 
@@ -156,33 +174,65 @@ class _DenseKernel(Kernel):
 
     def _compute(self, pixels: Sequence[Sequence[Value]]) -> None:
         starts = [self.layer.epilogue.start(self, channels) for channels in self.lane_channels]
-        sums = [[self.variable(start) for start in starts] for _ in pixels]
-        weights = self.variable(self.record)
-        for offset, count in self._each_step():
-            sources = [source + offset for source, *_ in pixels]
-            self._multiply(sums, sources, self.dialect.cursor(weights.get()), count)
-            weights.add(count * self.word_bytes)
-            if self.ahead is not None:
-                for line in range(0, count * self.ahead_step, ALIGNMENT):
-                    self.prefetch(self.ahead.get() + line)
-                self.ahead.add(count * self.ahead_step)
-        with self.holding_constants():
+        if self.sweep is None:
+            sums = self._broadcast(starts, [source for source, *_ in pixels])
+        else:
+            sums = self._sweep(self.sweep, starts, [source for source, *_ in pixels])
+        # Beside a Sweep's many sums, there is room only for the few constants that packing needs.
+        holds = (
+            self.sweep is None or self.layer.epilogue.only_packs or len(pixels) * len(starts) <= 12
+        )
+        with self.holding_constants() if holds else nullcontext():
             self._finish(sums, [places for _, *places in pixels])
 
-    def _each_step(self) -> Iterator[tuple[Value | int, int]]:
-        """Emit the loops over the filter, giving (offset in the source, words) for each body."""
-        reduction = self.reduction
-        (rows, row_step), (taps, tap_step) = reduction.loops
-        if reduction.words <= _UNROLLED_WORDS:
-            for row, tap in np.ndindex(rows, taps):
-                yield row * row_step + tap * tap_step, reduction.run_words
+    def _broadcast(self, starts: Sequence[Value], sources: Sequence[Value]) -> list[list[Variable]]:
+        sums = [[self.variable(start) for start in starts] for _ in sources]
+        weights = self.variable(self.record)
+        for offset, count in self._each_step():
+            moved = [source + offset for source in sources]
+            self._multiply(sums, moved, self.dialect.cursor(weights.get()), count)
+            weights.add(count * self.word_bytes)
+            self._fetch_ahead(count)
+        return sums
+
+    def _sweep(
+        self, sweep: Sweep, starts: Sequence[Value], sources: Sequence[Value]
+    ) -> list[list[Variable]]:
+        sums = [[self.variable(x) for x in row] for row in sweep.start(starts, len(sources))]
+        sweeper = Sweeper(self, sweep, self.tile, sums, self._fetch_ahead)
+        weights, words = self.variable(self.record), self.run_words
+        for offset in self._each_run():
+            sweeper.run([source + offset for source in sources], weights.get(), words)
+            weights.add(words * self.word_bytes)
+        finished = sweep.finish([[total.get() for total in row] for row in sums])
+        return [[self.variable(total) for total in row] for row in finished]
+
+    def _fetch_ahead(self, words: int) -> None:
+        if self.ahead is not None:
+            for line in range(0, words * self.ahead_step, ALIGNMENT):
+                self.prefetch(self.ahead.get() + line)
+            self.ahead.add(words * self.ahead_step)
+
+    def _each_run(self) -> Iterator[Value | int]:
+        """Emit the loops over the filter, giving each run's offset in the source."""
+        (rows, row_step), (taps, tap_step) = self.reduction.loops
+        if self.reduction.words <= _UNROLLED_WORDS:
+            yield from (row * row_step + tap * tap_step for row, tap in np.ndindex(rows, taps))
             return
-        size = min(self.tile.step, reduction.run_words)
-        whole, rest = divmod(reduction.run_words, size)
         with (
             self.walk(rows, (self.constant(self.dialect.index, 0), row_step)) as (row_start,),
             self.walk(taps, (row_start, tap_step)) as (run,),
         ):
+            yield run
+
+    def _each_step(self) -> Iterator[tuple[Value | int, int]]:
+        """Emit the loops over the runs, giving (offset in the source, words) for each body."""
+        size = min(self.tile.step, self.reduction.run_words)
+        whole, rest = divmod(self.reduction.run_words, size)
+        for run in self._each_run():
+            if isinstance(run, int):
+                yield run, self.reduction.run_words
+                continue
             with self.walk(whole, (run, 4 * size)) as (offset,):
                 yield offset, size
             if rest:

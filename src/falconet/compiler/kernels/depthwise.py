@@ -91,26 +91,34 @@ class _DepthwiseKernel(Kernel):
         shared = max(self.taps - self.stride, 0)
         first = [self._column(row[0], self.bands[0], column) for column in range(shared)]
         kept = [self.variable(piece) for column in first for vector in column for piece in vector]
-        cursors = zip(row, self.layer.pixel_steps, strict=True)
-        with self.walk(self.length, *cursors) as (source, *places):
+
+        def compute(pixels: int, source: Value, *places: Value) -> None:
             pieces = (variable.get() for variable in kept)
             columns = [
                 [tuple(next(pieces) for _ in vector) for vector in column] for column in first
             ]
-            columns += [
-                self._column(source, self.bands[0], column) for column in range(shared, self.taps)
-            ]
-            sums = []
-            for vector, slots in enumerate(self.slots):
-                weights = partial(self._weights, self.record, held, vector)
-                words = [column[vector] for column in columns]
-                sums.append(self._add_words(self._start(slots), words, weights))
-            self._finish(sums, places, 0)
-            moved = (
-                piece for column in columns[self.stride :] for vector in column for piece in vector
-            )
+            for pixel in range(pixels):
+                start = source + pixel * self.layer.pixel_step
+                columns += [self._column(start, self.bands[0], x) for x in range(shared, self.taps)]
+                sums = []
+                for vector, slots in enumerate(self.slots):
+                    weights = partial(self._weights, self.record, held, vector)
+                    words = [column[vector] for column in columns]
+                    sums.append(self._add_words(self._start(slots), words, weights))
+                self._finish(sums, places, pixel)
+                columns = columns[self.stride :]
+            moved = (piece for column in columns for vector in column for piece in vector)
             for variable, piece in zip(kept, moved, strict=True):
                 variable.set(piece)
+
+        # After as many pixels as taps, each kept column is back in its own registers.
+        size = min(self.taps, self.length) if self.target.issues_in_order else 1
+        turns, rest = divmod(self.length, size)
+        cursors = list(zip(row, self.layer.pixel_steps, strict=True))
+        with self.walk(turns, *((start, size * step) for start, step in cursors)) as pointers:
+            compute(size, *pointers)
+        if rest:
+            compute(rest, *(start + turns * size * step for start, step in cursors))
 
     def _columns_read(self, pixels: int) -> int:
         return (pixels - 1) * self.stride + (self.taps - 1) * self.dilation + 1
@@ -255,6 +263,10 @@ class _DepthwiseKernel(Kernel):
             for pixel, totals in enumerate(sums):
                 words = [read(pixel * self.stride + column, vector) for column in band.columns]
                 totals[vector].set(self._add_words(totals[vector].get(), words, shared))
+            if self.target.issues_in_order:
+                # To hide latency, LLVM would start more loads than there are registers.
+                for totals in sums:
+                    totals[vector].set(self.target.settle(totals[vector].get()))
 
     def _finish(self, sums: Sequence[Value], pointers: Sequence[Value], pixel: int) -> None:
         steps = self.layer.pixel_steps[1:]

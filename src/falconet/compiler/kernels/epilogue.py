@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -108,6 +109,13 @@ class Epilogue:
         """Whether the order of channels among the lanes matters to the packing alone."""
         return self._output.quantization is not None and self._residual is None
 
+    @property
+    def _rounds_denormals_away(self) -> bool:
+        """Whether the bytes that are stored would be the same if every denormal were zero."""
+        stored, activation = self._output.quantization, self._activation
+        is_plain = activation is None or activation.kind == "clip"
+        return is_plain and stored is not None and bool(np.abs(np.log2(stored.scale)).max() < 30)
+
     def start(self, code: Kernel, channels: Array) -> Value:
         return code.per_channel(
             I32 if self._node.is_integer else F32, self._start, channels, "start"
@@ -121,10 +129,12 @@ class Epilogue:
         elif stored is None:
             results, order = join(self._floats(code, batch)), np.concatenate(batch.slots)
         else:
-            steps = [
-                convert.channel_steps(code, value, stored, batch.channels(slots))
-                for value, slots in zip(self._floats(code, batch), batch.slots, strict=True)
-            ]
+            ignores = not code.records.any_weights and self._rounds_denormals_away
+            with code.ignoring_denormals() if ignores else nullcontext():
+                steps = [
+                    convert.channel_steps(code, value, stored, batch.channels(slots))
+                    for value, slots in zip(self._floats(code, batch), batch.slots, strict=True)
+                ]
             results = convert.halves_to_bytes(target, convert.in_pairs(target.narrow, steps))
         results = results.pick(convert.positions(order, np.arange(batch.span * len(batch.places))))
         for pixel, (destination, *_) in enumerate(batch.places):
@@ -134,18 +144,32 @@ class Epilogue:
 
     def _fixed_point(self, code: Kernel, batch: Batch, recipe: FixedPoint) -> list[Value]:
         target = self._target
-        shifted = [
-            sums >> code.per_channel(I32, recipe.shift, batch.channels(slots), "shift")
-            if self._lane_shift is None
-            else self._lane_shift.apply(code, sums, batch.channels(slots))
-            for sums, slots in zip(batch.sums, batch.slots, strict=True)
-        ]
         order = np.concatenate(convert.in_pairs(target.narrowed_order, batch.slots))
         # As one wide vector, the halves take each step together and hide each other's latency.
-        values = join(convert.in_pairs(target.narrow, shifted))
+        values = join(self._shifted(code, batch, recipe.shift))
         shorts = _Shorts(code, batch.channels(order))
         scaled: Value = recipe.scale(shorts, values, always_clips=code.records.any_weights)
         return scaled.split(2 * target.lanes)
+
+    def _shifted(self, code: Kernel, batch: Batch, shift: Array) -> list[Value]:
+        """The sums, shifted right and saturated to int16."""
+        target = self._target
+        vectors = [(x, batch.channels(y)) for x, y in zip(batch.sums, batch.slots, strict=True)]
+        if target.shifts_with_saturation:
+            # Shifted so that the answer is its upper half, a sum needs only a shuffle to narrow.
+            raised = [
+                target.shift_left(x, code.per_channel(I32, 16 - shift, y, "shift"))
+                for x, y in vectors
+            ]
+            upper = range(1, 4 * target.lanes, 2)
+            return convert.in_pairs(lambda a, b: a.view(I16).pick(upper, b.view(I16)), raised)
+        shifted = [
+            sums >> code.per_channel(I32, shift, channels, "shift")
+            if self._lane_shift is None
+            else self._lane_shift.apply(code, sums, channels)
+            for sums, channels in vectors
+        ]
+        return convert.in_pairs(target.narrow, shifted)
 
     def _floats(self, code: Kernel, batch: Batch) -> list[Value]:
         results = []

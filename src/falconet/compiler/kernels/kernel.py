@@ -125,6 +125,13 @@ class Kernel(Code):
         yield
         self._held = None
 
+    @contextmanager
+    def ignoring_denormals(self) -> Iterator[None]:
+        """For code whose results do not depend on them. Some CPUs are faster without."""
+        before, self.needs_denormals = self.needs_denormals, False
+        yield
+        self.needs_denormals = before
+
     def part(
         self, destination: Access, *sources: Access, share: float = 1.0, blocks: range | None = None
     ) -> "Part":

@@ -7,6 +7,7 @@ from functools import partial
 from falconet.compiler.kernels.convolution import Convolution
 from falconet.compiler.kernels.dense import dense
 from falconet.compiler.kernels.depthwise import depthwise
+from falconet.compiler.kernels.depthwise_taps import MOST_WIDENED_TAPS, depthwise_taps
 from falconet.compiler.kernels.kernel import Part
 from falconet.compiler.kernels.short_dense import DEEPEST_FILTER, short_dense
 from falconet.compiler.kernels.short_depthwise import MOST_TAPS, short_depthwise
@@ -41,6 +42,8 @@ def _kernels(layer: Convolution, row_counts: Sequence[int]) -> list[Part]:
     in_shorts = layer.node.is_integer and not layer.target.multiplies_bytes
     size = layer.weight[0].size
     if is_depthwise(layer.weight, layer.op.groups):
+        if layer.node.is_integer and layer.target.widens_products and size <= MOST_WIDENED_TAPS:
+            return depthwise_taps(layer)
         return short_depthwise(layer) if in_shorts and size <= MOST_TAPS else depthwise(layer)
     return short_dense(layer) if in_shorts and size <= DEEPEST_FILTER else dense(layer, row_counts)
 

@@ -2,19 +2,19 @@
 
 import ctypes
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
-from operator import add
+from functools import partial
+from itertools import product
 
 from falconet.compiler.code import I8, I16, I32, VOID, Code, Type, Value, join
-from falconet.compiler.targets.base import Dot, Pieces, Target
+from falconet.compiler.targets.base import Dot, Pieces
+from falconet.compiler.targets.neon import YIELD_HINT, ByLane, Neon, add_products
+from falconet.compiler.targets.sweep import Read, Step, Sum, Sums, Sweep
 from falconet.graph.graph import Array
-from falconet.graph.headroom import longest_chain
 
-_YIELD_HINT = 1
-# A longer chain's weights would not stay in registers.
-_LONGEST_CHAIN = 4
+# The first halves of two vectors of words, and their second halves.
+_ZIPPED = ([0, 1, 4, 5], [2, 3, 6, 7])
 # Where each feature is reported: Linux's getauxval key and bit, and the name of Apple's sysctl.
 LINUX_FEATURE_BITS = {"dotprod": (16, 20), "i8mm": (26, 13)}
 APPLE_FEATURE_NAMES = {
@@ -38,20 +38,51 @@ def _neon(name: str, result: Type, *arguments: Value) -> Value:
     return arguments[0].code.call(result, f"llvm.aarch64.neon.{name}", *arguments)
 
 
+def _sdot(sums: Value, weights: Value, pixels: Value) -> Value:
+    return _neon("sdot.v4i32.v16i8", sums.type, sums, weights.view(I8), pixels.view(I8))
+
+
+def _smmla(half: int, sums: Value, pixels: Value, weights: Value) -> Value:
+    pixels = pixels.pick(range(4 * half, 4 * half + 4))
+    return _neon("smmla.v4i32.v16i8", sums.type, sums, pixels.view(I8), weights.view(I8))
+
+
 @dataclass(frozen=True)
-class Neon(Target):
+class AArch64(Neon):
     architecture = "aarch64"
-    vector_constraint = "w"
-    byte_offset = 128
 
     def host_has_features(self) -> bool:
         return all(map(_host_has, self.features))
 
+    @property
+    def widens_products(self) -> bool:
+        return "dotprod" not in self.features
+
     def byte_dot(self, runs: Array) -> Dot:
-        if "dotprod" in self.features:
-            return _Sdot(self)
-        # Signed bytes are half the size, so one pair of products always fits 16 bits.
-        return _Chained(self, max(longest_chain(runs, _LONGEST_CHAIN), 1))
+        return super().byte_dot(runs) if self.widens_products else _Sdot(self)
+
+    def byte_sweep(self, runs: Array, pixels: int) -> Sweep:
+        if self.widens_products:
+            return super().byte_sweep(runs, pixels)
+        if "i8mm" in self.features and pixels > 1 and runs.shape[2] > 1:
+            return _Matrices(read_words=4, spare=4, target=self)
+        return ByLane(read_words=4, spare=6, multiply=_sdot)
+
+    def float_sweep(self) -> Sweep:
+        # The Cortex-A53, which wants bursts, has no other features.
+        return ByLane(read_words=4, spare=6, multiply=add_products, in_bursts=not self.features)
+
+    def multiply_bytes(self, a: Value, b: Value) -> Value:
+        return _neon("smull.v8i16", I16.times(8), a, b)
+
+    def add_pairs(self, sums: Value, shorts: Value) -> Value:
+        return sums + _neon("saddlp.v4i32.v8i16", sums.type, shorts)
+
+    def join_pairs(self, low: Value, high: Value) -> Value:
+        return _neon("addp.v8i16", low.type, low, high)
+
+    def shift_left(self, values: Value, counts: Value) -> Value:
+        return _neon("sqshl.v4i32", values.type, values, counts)
 
     def narrow(self, low: Value, high: Value) -> Value:
         name, result = ("sqxtn", I16.times(4)) if low.type.bits == 32 else ("sqxtun", I8.times(8))
@@ -61,7 +92,7 @@ class Neon(Target):
         return _neon("fcvtns.v4i32.v4f32", I32.times(4), floats)
 
     def pause(self, code: Code) -> None:
-        code.call(VOID, "llvm.aarch64.hint", code.constant(I32, _YIELD_HINT))
+        code.call(VOID, "llvm.aarch64.hint", code.constant(I32, YIELD_HINT))
 
     def _multiply_high(self, a: Value, b: Value) -> Value:
         return _neon("sqrdmulh.v8i16", a.type, a, b)
@@ -70,34 +101,55 @@ class Neon(Target):
 class _Sdot(Dot):
     def accumulate(self, sums: Value, pixels: Sequence[Pieces], weights: Sequence[Pieces]) -> Value:
         for (pixel,), (weight,) in zip(pixels, weights, strict=True):
-            sums = _neon("sdot.v4i32.v16i8", sums.type, sums, weight.view(I8), pixel.view(I8))
+            sums = _sdot(sums, weight, pixel)
         return sums
 
 
-class _Chained(Dot):
-    """Sums a chain of products in 16 bits, then adds neighbouring lanes twice."""
+@dataclass(frozen=True)
+class _Matrices(Sweep):
+    """Two words of two pixels times two channels, in one instruction.
 
-    temporaries = 3
+    Of a pair of pixels' two registers for a column, each holds two of its channels for both pixels.
+    """
 
-    def prepare(self, pixels: Value) -> Pieces:
-        # Knowing that both halves are equal, LLVM would copy each weight's high half down.
-        return (self.target.settle(pixels),)
+    target: Neon
+    word_group = pixel_group = 2
+    multiplies_per_word = pixel_cost = 0.5
 
-    def accumulate(self, sums: Value, pixels: Sequence[Pieces], weights: Sequence[Pieces]) -> Value:
-        products = [
-            [
-                _neon("smull.v8i16", I16.times(8), *half)
-                for half in zip(pixel.view(I8).split(8), weight.view(I8).split(8), strict=True)
-            ]
-            for (pixel,), (weight,) in zip(pixels, weights, strict=True)
+    def pack(self, weights: Array) -> Array:
+        return weights.reshape(-1, 2, *weights.shape[2:]).transpose(0, 2, 3, 1, 4)
+
+    def prepare(self, pixels: Sequence[Value]) -> Value:
+        first, second = pixels
+        # LLVM makes the first halves in place, so that must come last.
+        later = self.target.settle(first.pick(_ZIPPED[1], second))
+        return join([self.target.settle(first).pick(_ZIPPED[0], second), later])
+
+    def start(self, columns: Sequence[Value], pixels: int) -> Sums:
+        halves = [[x.pick([first, first + 1] * 2) for x in columns] for first in (0, 2)]
+        return halves * (pixels // 2)
+
+    def steps(self, pixels: int, columns: int, words: int) -> Iterator[Step]:
+        weights = product(range(words // 2), range(columns), range(2))
+        for number, (group, column, half) in enumerate(weights):
+            for pixel in range(0, pixels, 2):
+                total = Sum(pixel + half, column)
+                yield Step(
+                    total,
+                    partial(_smmla, group % 2),
+                    (total, Read(group // 2, (pixel, pixel + 1)), Read(number)),
+                )
+
+    def finish(self, registers: Sums) -> Sums:
+        return [
+            [a.pick(lanes, b) for a, b in zip(low, high, strict=True)]
+            for low, high in zip(registers[::2], registers[1::2], strict=True)
+            for lanes in _ZIPPED
         ]
-        halves = [reduce(add, half) for half in zip(*products, strict=True)]
-        pairs = _neon("addp.v8i16", I16.times(8), *halves)
-        return self.target.settle(sums + _neon("saddlp.v4i32.v8i16", sums.type, pairs))
 
 
 ARM_TARGETS = (
-    Neon("neon-i8mm", "generic", ("dotprod", "i8mm"), vector_bytes=16, registers=32),
-    Neon("neon-dot", "generic", ("dotprod",), vector_bytes=16, registers=32),
-    Neon("neon", "generic", (), vector_bytes=16, registers=32),
+    AArch64("neon-i8mm", "generic", ("dotprod", "i8mm"), vector_bytes=16, registers=32),
+    AArch64("neon-dot", "generic", ("dotprod",), vector_bytes=16, registers=32),
+    AArch64("neon", "generic", (), vector_bytes=16, registers=32),
 )

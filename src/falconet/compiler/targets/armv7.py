@@ -4,10 +4,7 @@ The oldest of these cores have no fused multiply-add and no integer division, an
 need a compiler's run-time library in their place.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
-from operator import add
 
 from falconet.compiler.code import (
     BOOL,
@@ -24,12 +21,9 @@ from falconet.compiler.code import (
     Value,
     join,
 )
-from falconet.compiler.targets.base import Dot, Pieces, Target
-from falconet.graph.graph import Array
-from falconet.graph.headroom import longest_chain
+from falconet.compiler.targets.neon import YIELD_HINT, ByLane, Neon, add_products
+from falconet.compiler.targets.sweep import Sweep
 
-_YIELD_HINT = 1
-_LONGEST_CHAIN = 3
 # Adding this leaves a float's nearest whole number in the low bits of the sum.
 _ROUNDER = 1.5 * 2**23
 # An int64 is converted in two parts, of which the lower has this many bits.
@@ -42,13 +36,13 @@ def _neon(name: str, result: Type, *arguments: Value) -> Value:
 
 class _Armv7Dialect(Dialect):
     def combine(self, result: Type, operation: str, a: Value, b: Value) -> Value:
-        if a.type.lanes and a.type.element == F32.element and not a.code.float_flags:
+        if a.type.lanes and a.type.element == F32.element and a.code.needs_denormals:
             # NEON counts denormals as zero, so exact arithmetic takes the scalar unit.
             lanes = [
                 self.combine(result.times(0), operation, a.lane(lane), b.lane(lane))
                 for lane in range(a.type.lanes)
             ]
-            return _vector(lanes)
+            return a.code.vector(lanes)
         if operation in ("udiv", "urem") and not _is_easy_divisor(b):
             return _divide(a, b)[operation == "urem"]
         return super().combine(result, operation, a, b)
@@ -64,14 +58,6 @@ class _Armv7Dialect(Dialect):
         return super().convert(result, operation, value)
 
 
-def _vector(lanes: Sequence[Value]) -> Value:
-    code, type = lanes[0].code, lanes[0].type.times(len(lanes))
-    vector = Value(code, type, "poison")
-    for index, lane in enumerate(lanes):
-        vector = code.emit(type, f"insertelement {vector}, {lane}, i32 {index}")
-    return vector
-
-
 def _is_easy_divisor(divisor: Value) -> bool:
     """Whether LLVM divides by this with a multiply or a shift."""
     if divisor.name.startswith("%"):
@@ -84,7 +70,7 @@ def _divide(a: Value, b: Value) -> tuple[Value, Value]:
     code = a.code
     if a.type.lanes:
         pairs = [_divide(a.lane(lane), b.lane(lane)) for lane in range(a.type.lanes)]
-        return _vector([x for x, _ in pairs]), _vector([x for _, x in pairs])
+        return code.vector([x for x, _ in pairs]), code.vector([x for _, x in pairs])
     zeros = code.call(a.type, f"llvm.ctlz.{a.type.suffix}", a | 1, code.constant(BOOL, 0))
     quotient, rest = code.variable(a.like(0)), code.variable(a)
     with code.walk(a.type.bits - zeros, (a.type.bits - 1 - zeros, -1)) as (place,):
@@ -95,11 +81,10 @@ def _divide(a: Value, b: Value) -> tuple[Value, Value]:
 
 
 @dataclass(frozen=True)
-class Armv7(Target):
+class Armv7(Neon):
     architecture = "armv7"
     dialect = _Armv7Dialect(I32)
-    vector_constraint = "w"
-    byte_offset = 128
+    loads_from_offsets = False
 
     @property
     def triple(self) -> str:
@@ -110,8 +95,21 @@ class Armv7(Target):
         # Python's runtime passes 64-bit pointers, so this target is for export alone.
         return False
 
-    def byte_dot(self, runs: Array) -> Dot:
-        return _Chained(self, max(longest_chain(runs, _LONGEST_CHAIN), 1))
+    def float_sweep(self) -> Sweep:
+        # A lane is taken from a register of half the size.
+        return ByLane(read_words=2, spare=3, multiply=add_products)
+
+    def multiply_bytes(self, a: Value, b: Value) -> Value:
+        return _neon("vmulls", I16.times(8), a, b)
+
+    def add_pairs(self, sums: Value, shorts: Value) -> Value:
+        return sums.code.call(sums.type, "llvm.arm.neon.vpadals.v4i32.v8i16", sums, shorts)
+
+    def join_pairs(self, low: Value, high: Value) -> Value:
+        return join([_neon("vpadd", I16.times(4), *half.split(4)) for half in (low, high)])
+
+    def shift_left(self, values: Value, counts: Value) -> Value:
+        return _neon("vqshifts", values.type, values, counts)
 
     def narrow(self, low: Value, high: Value) -> Value:
         name, result = (
@@ -126,28 +124,10 @@ class Armv7(Target):
         return floats.code.lanewise("ssub.sat", total.view(I32), rounder.view(I32))
 
     def pause(self, code: Code) -> None:
-        code.call(VOID, "llvm.arm.hint", code.constant(I32, _YIELD_HINT))
+        code.call(VOID, "llvm.arm.hint", code.constant(I32, YIELD_HINT))
 
     def _multiply_high(self, a: Value, b: Value) -> Value:
         return _neon("vqrdmulh", a.type, a, b)
-
-
-class _Chained(Dot):
-    temporaries = 3
-
-    def accumulate(self, sums: Value, pixels: Sequence[Pieces], weights: Sequence[Pieces]) -> Value:
-        products = [
-            [
-                _neon("vmulls", I16.times(8), *half)
-                for half in zip(pixel.view(I8).split(8), weight.view(I8).split(8), strict=True)
-            ]
-            for (pixel,), (weight,) in zip(pixels, weights, strict=True)
-        ]
-        halves = [reduce(add, half) for half in zip(*products, strict=True)]
-        pairs = join([_neon("vpadd", I16.times(4), *half.split(4)) for half in halves])
-        return self.target.settle(
-            sums.code.call(sums.type, "llvm.arm.neon.vpadals.v4i32.v8i16", sums, pairs)
-        )
 
 
 ARMV7 = Armv7("armv7", "generic", ("neon",), vector_bytes=16, registers=16)

@@ -13,6 +13,7 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from falconet.compiler.code import F32, I8, I16, I32, Code, Dialect, Value, join
+from falconet.compiler.targets.sweep import Sweep
 from falconet.graph.graph import Array
 
 Pieces = tuple[Value, ...]
@@ -107,6 +108,12 @@ class Target(ABC):
     shifts_each_lane: ClassVar[bool] = True
     # Whether all the loads of a loop may come before its arithmetic, each in a register.
     loads_early: ClassVar[bool] = False
+    # Whether `shift_left` exists, which makes shifting and narrowing cheaper together.
+    shifts_with_saturation: ClassVar[bool] = False
+    # Whether some of its CPUs issue instructions in order, and pay for each copy of a register.
+    issues_in_order: ClassVar[bool] = False
+    # Whether a vector load can add an offset to its address. If not, it can move its pointer on.
+    loads_from_offsets: ClassVar[bool] = True
 
     @property
     def lanes(self) -> int:
@@ -134,6 +141,19 @@ class Target(ABC):
     def multiplies_from_memory(self) -> bool:
         """Whether a multiply can take its weights straight from memory, with no register."""
         return False
+
+    @property
+    def widens_products(self) -> bool:
+        """Whether `multiply_bytes` is the best way to multiply bytes."""
+        return False
+
+    def float_sweep(self) -> Sweep | None:
+        """A faster way than a Dot through a dense tile, where sums may be fused."""
+        return None
+
+    def byte_sweep(self, runs: Array, pixels: int) -> Sweep | None:
+        """The same for these int8 weights, in tiles of so many pixels at most."""
+        return None
 
     def float_dot(self, fused: bool) -> Dot:
         return FloatDot(self) if fused else UnfusedFloatDot(self)
@@ -168,6 +188,14 @@ class Target(ABC):
         return vector.code.emit(
             vector.type, f'call {vector.type} asm sideeffect "", "{constraint}"({vector})'
         )
+
+    def multiply_bytes(self, a: Value, b: Value) -> Value:
+        """The products of two vectors of int8, as int16."""
+        return a.to(I16) * b.to(I16)
+
+    def shift_left(self, values: Value, counts: Value) -> Value:
+        """Each int32 by its own count, saturating. A negative count shifts right."""
+        raise NotImplementedError
 
     def multiply_pairs(self, a: Value, b: Value) -> Value:
         """The products of two vectors of int16, with neighbours added, as int32."""
@@ -208,6 +236,18 @@ class Target(ABC):
         lower = unpack(third, fourth) if len(rows) > 2 else upper
         pairs = zip(upper, lower, strict=True)
         return [words.view(I32) for a, b in pairs for words in unpack(a.view(I16), b.view(I16))]
+
+
+def fits_shorts(weights: Array, axis: int) -> bool:
+    """Whether int16 holds every sum along this axis of these weights times any signed bytes."""
+    # In pieces, a sum that is too long is soon found out, and a huge layer needs little memory.
+    for piece in np.array_split(weights, min(-(-weights.size // 2**16), len(weights))):
+        wide = piece.astype(np.int32)
+        # The highest sum is 127 times the positive weights and 128 times the negative ones.
+        size, total = np.abs(wide).sum(axis), wide.sum(axis)
+        if (255 * size + np.abs(total)).max() // 2 >= 2**15:
+            return False
+    return True
 
 
 def portable_multiply_high(a: Value, b: Value) -> Value:
