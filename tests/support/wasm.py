@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from falconet.compiler.targets.wasm import STACK_FLAGS
+
 _RUN_MAIN = """
 const fs = require("fs"), [, program, image, address] = process.argv, base = Number(address);
 const module = new WebAssembly.Module(fs.readFileSync(program)), bytes = fs.readFileSync(image);
@@ -29,7 +31,7 @@ def run_main(zig, code, memory, base):
     with tempfile.TemporaryDirectory() as folder:
         main, program, image = (Path(folder, x) for x in ("main.o", "main.wasm", "memory"))
         main.write_bytes(code)
-        flags = ["--no-entry", "--export=main", "--stack-first", "-z", "stack-size=1048576"]
+        flags = ["--no-entry", "--export=main", *STACK_FLAGS]
         subprocess.run([zig, "wasm-ld", *flags, main, "-o", program], check=True)
         memory.tofile(image)
         subprocess.run([node(), "-e", _RUN_MAIN, program, image, str(base)], check=True)

@@ -8,6 +8,8 @@ from falconet.compiler.code import I8, I16, I32, I64, POINTER, Code, Dialect, Op
 from falconet.compiler.targets.base import Dot, Target, WidenedDot
 from falconet.graph.graph import Array
 
+# For the linker. Placed first, a stack that overflows traps instead of spoiling the data.
+STACK_FLAGS = ("--stack-first", "-z", f"stack-size={2**20}")
 # Floats near this one are whole numbers, and count up in their low bits.
 _ROUNDER = np.float32(1.5 * 2**23)
 
