@@ -1,6 +1,7 @@
 """The arguments that say where a command writes its model or its report."""
 
 import os
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -30,4 +31,15 @@ def report_path(report: str | os.PathLike[str], models: Iterable[object]) -> Pat
         with suppress(OSError):
             if isinstance(model, str | os.PathLike) and path.samefile(user_path(model)):
                 raise FalconetError(f"{path} is a model that is read: give the report another name")
+    return path
+
+
+def results_path(results: str | os.PathLike[str]) -> Path:
+    """Where to write COCO results. Only earlier results are replaced, and so never labels."""
+    path = user_path(results)
+    if path.suffix.lower() != ".json" or path.is_dir():
+        raise FalconetError(f"the results must be a file whose name ends in .json, not {path}")
+    with suppress(OSError), path.open("rb") as file:
+        if not re.match(rb'$|\[\]|\[\{"image_id": ', file.read(20)):
+            raise FalconetError(f"{path} holds something else: give the results another name")
     return path

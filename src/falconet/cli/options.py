@@ -12,7 +12,8 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 MODEL_HELP = "MODEL is a zoo name (see 'falconet models'), or a .falconet, .onnx or .tflite file."
 DATA_HELP = (
     "DATA is a folder with a folder for each class, or with splits (train, val, test) that have "
-    "them, or a CSV file of file names and labels."
+    "them, or a CSV file of file names and labels. For a detector it is a folder or file of Pascal "
+    "VOC, COCO, YOLO or TensorFlow CSV labels."
 )
 
 

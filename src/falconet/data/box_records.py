@@ -32,7 +32,7 @@ class Marks:
     """What the file `origin` says of one photo, before anyone has looked at the photo.
 
     `xyxy` are pixels of a picture of the `recorded` (height, width), if the file gives one, or else
-    `fractions` of the picture. `categories` are the data set's own class ids, in its own order.
+    `fractions` of the picture. `categories` are the data set's own class ids.
     """
 
     origin: Path

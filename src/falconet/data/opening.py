@@ -23,7 +23,7 @@ def open_data(data: DataSource, task: Task | None = None, needs_labels: bool = T
 
     Data that is labelled only for the other task is an error, unless no labels are needed.
     """
-    root = _existing(data)
+    root = data_path(data)
     found = find_boxes(root)
     if found and (task == "detect" or not _has_classes(root, task)):
         if task == "classify" and needs_labels:
@@ -46,14 +46,15 @@ def open_data(data: DataSource, task: Task | None = None, needs_labels: bool = T
 
 def holds_boxes(data: DataSource) -> bool:
     """Whether there are labelled boxes. Such data may have classes for whole photos as well."""
-    return find_boxes(_existing(data)) is not None
+    return find_boxes(data_path(data)) is not None
 
 
 def is_data_set(path: Path) -> bool:
     return path.is_dir() or (path.suffix.lower() in LABEL_SUFFIXES and path.is_file())
 
 
-def _existing(data: DataSource) -> Path:
+def data_path(data: DataSource) -> Path:
+    """The folder or file, if it could be a data set."""
     root = user_path(data)
     if not os.fspath(data):  # An unset shell variable must not mean the current folder.
         raise FalconetError(f"{_EXPECTED}, but got an empty name")

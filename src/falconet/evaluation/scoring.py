@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
@@ -43,7 +44,7 @@ def evaluate_samples(
         results = model.answer_each(list(labelled), answer_only, top=top, on_error=on_error)
         done = 0
         for done, result in enumerate(results, 1):
-            yield labelled[str(result.source)], result
+            yield labelled[str(result.source)], cast("Classification", result)
             if progress:
                 progress(done, len(labelled))
         if not done:

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import get_args
 
-from falconet.evaluation.records import Epoch
+from falconet.evaluation.records import BoxClassScore, Epoch
 from falconet.report.records import Inspection, LayerKind
 
 _MARGIN = 1.3
@@ -130,5 +131,13 @@ def curve(epochs: Sequence[Epoch], field: str, ticks: Sequence[float]) -> list[C
     ]
 
 
+def has_curve(epochs: Sequence[Epoch], field: str) -> bool:
+    return bool(_finite(epochs, field))
+
+
 def _finite(epochs: Sequence[Epoch], field: str) -> list[tuple[int, float]]:
     return [(x.epoch, value) for x in epochs if math.isfinite(value := getattr(x, field))]
+
+
+def mean_curve(classes: Sequence[BoxClassScore]) -> list[float]:
+    return [fmean(each) for each in zip(*(x.curve for x in classes), strict=True)]

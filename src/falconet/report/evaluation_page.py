@@ -1,22 +1,16 @@
 """The page that `eval` and `train` write: curves, scores by class, confusions and mistakes."""
 
-import base64
-import io
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from PIL import Image
-
-from falconet.errors import FalconetError
-from falconet.evaluation.records import Epoch, Evaluation
+from falconet.evaluation.records import BoxEvaluation, Epoch, Evaluation
 from falconet.report.page import render
-from falconet.vision.images import read_pixels
+from falconet.report.pictures import thumbnail
 
 MOST_IN_MATRIX = 25
-_THUMBNAIL = (240, 240)
 
 
 @dataclass(frozen=True)
@@ -31,7 +25,7 @@ class Matrix:
 def write_evaluation_page(
     path: Path,
     title: str,
-    evaluation: Evaluation | None,
+    evaluation: Evaluation | BoxEvaluation | None,
     *,
     epochs: Sequence[Epoch] = (),
     best_epoch: int | None = None,
@@ -39,13 +33,14 @@ def write_evaluation_page(
     facts: Mapping[str, str] | None = None,
 ) -> None:
     """`facts` are named lines for the heading. `score_name` says what the epochs' score is."""
+    classified = evaluation if isinstance(evaluation, Evaluation) else None
     render(
-        "evaluation.html",
+        "detection.html" if isinstance(evaluation, BoxEvaluation) else "evaluation.html",
         path,
         heading=title,
         result=evaluation,
-        matrix=confusion_matrix(evaluation) if evaluation and evaluation.confusions else None,
-        thumbnail=_thumbnail,
+        matrix=confusion_matrix(classified) if classified and classified.confusions else None,
+        thumbnail=thumbnail,
         file_name=os.path.basename,
         epochs=epochs,
         best_epoch=best_epoch,
@@ -70,15 +65,3 @@ def confusion_matrix(evaluation: Evaluation) -> Matrix:
     counts[others, others] = 0
     side = range(others + is_partial)
     return Matrix(labels, [[counts[row, column] for column in side] for row in side], is_partial)
-
-
-def _thumbnail(source: str) -> str | None:
-    """A small JPEG as an address. Only pixels are kept, so no photo's metadata is passed on."""
-    try:
-        picture = Image.fromarray(read_pixels(source))
-    except FalconetError:  # It was moved after it was scored.
-        return None
-    picture.thumbnail(_THUMBNAIL)
-    file = io.BytesIO()
-    picture.save(file, "JPEG", quality=80)
-    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"

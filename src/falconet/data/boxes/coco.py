@@ -88,9 +88,8 @@ def _read(root: Path, path: Path, split: str | None) -> list[Entry]:
         objects[str(each.image_id)].append(each)
     # Roboflow adds an unused category for the whole project, often named as a real one is.
     used = {str(each.category_id) for each in file.annotations}
-    ordered = sorted(file.categories, key=lambda each: (len(str(each.id)), str(each.id)))
     categories: dict[str, int | str] = {}
-    for category in ordered:
+    for category in file.categories:
         if str(category.id) in used or names[str(category.id)] not in categories:
             categories[names[str(category.id)]] = category.id
     search = PhotoSearch(root, [image.file_name for image in file.images])

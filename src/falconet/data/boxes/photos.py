@@ -32,7 +32,7 @@ class PhotoSearch:
         written = name.replace("\\", "/")
         if "/" in written and os.path.isfile(path := origin.parent / written):  # noqa: PTH113
             return [Path(os.path.normpath(path))]
-        ranks = {}
+        ranks: dict[Path, tuple[int, ...]] = {}
         for photo in self._finder.namesakes(written):
             ours, theirs = _apart(os.path.dirname(origin), os.path.dirname(photo))  # noqa: PTH120
             kept_for, found_in = split_among(ours), split_among(theirs)
@@ -70,10 +70,10 @@ def pair_with_photos(
     claims: dict[Path, dict[Path, tuple[int, ...]]] = defaultdict(dict)
     for path, photos in found.items():
         named = search.find(name_inside(path), path) if len(photos) != 1 else []
-        photo, *others = [x for x in photos if x in named] or photos or named or [None]
-        if others:
-            raise FalconetError(f"{path} could label {photo} or {others[0]}: rename one")
-        if photo:
+        best = [x for x in photos if x in named] or photos or named
+        if len(best) > 1:
+            raise FalconetError(f"{path} could label {best[0]} or {best[1]}: rename one")
+        for photo in best:
             ours, theirs = _apart(str(path.parent), str(photo.parent))
             usual = bool(_LABEL_FOLDERS & {name.lower() for name in ours})
             shared = len(set(ours) & set(theirs))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,7 +41,7 @@ def measure(path: Path) -> tuple[tuple[int, int], int]:
     """A photo's upright (height, width) and its EXIF orientation, mostly without decoding it."""
     for reader in (JpegImageFile, lambda path: Image.open(path, formats=("PNG", "WEBP"))):
         with suppress(Exception), reader(path) as image:
-            orientation = image.getexif().get(ExifTags.Base.Orientation)
+            orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
             orientation = int(orientation) if orientation in range(1, 9) else 1
             return (image.size if orientation > 4 else image.size[::-1]), orientation
     height, width = read_pixels(path).shape[:2]
@@ -91,7 +91,7 @@ def place(path: Path, marks: Marks) -> Placed:
     )
 
 
-def _column(values: Sequence[float], count: int, kind: type[np.generic]) -> NDArray[np.generic]:
+def _column(values: Sequence[float], count: int, kind: type[np.generic]) -> NDArray[Any]:
     return np.array(values, kind) if values else np.zeros(count, kind)
 
 

@@ -11,7 +11,13 @@ import numpy as np
 from falconet.data.box_records import BoxSample
 from falconet.data.boxes.findings import box_faults, fault_warnings
 from falconet.data.boxes.placing import place
-from falconet.data.boxes.survey import BoxCheck, MissingPhoto, missing_warning, survey_boxes
+from falconet.data.boxes.survey import (
+    BoxCheck,
+    MissingPhoto,
+    categories_of,
+    missing_warning,
+    survey_boxes,
+)
 from falconet.data.opening import DataSource, open_data
 from falconet.data.splits import take_split
 from falconet.errors import FalconetError, MissingExtraError
@@ -52,11 +58,9 @@ def read_box_split(
     assert source.boxes
     chosen = take_split(source, split)
     placed, missing = [], []
-    categories: Mapping[str, int | str] = {}
     for sample in chosen.samples:
         if not sample.marks:
             continue
-        categories = sample.marks.categories
         if not os.path.lexists(sample.path):
             missing.append(MissingPhoto(str(sample.path), str(sample.marks.origin)))
             continue
@@ -69,7 +73,9 @@ def read_box_split(
     lost = [missing_warning(missing)] if missing else []
     for finding in (*source.boxes.notes, *lost, *fault_warnings(box_faults(placed))):
         warnings.warn(finding, stacklevel=2)
-    return BoxSplit(chosen.name, tuple(each.sample for each in placed), categories)
+    return BoxSplit(
+        chosen.name, tuple(each.sample for each in placed), categories_of(chosen.samples)
+    )
 
 
 def box_training_data(

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from falconet.data.box_records import BoxLabels, BoxSample
 from falconet.data.boxes.findings import BoxFaults, box_faults, fault_warnings
 from falconet.data.boxes.placing import place
 from falconet.data.contents import Contents
-from falconet.data.records import DataSet
+from falconet.data.records import DataSet, Sample
 from falconet.data.survey import (
     DataCheck,
     SplitCounts,
@@ -92,7 +92,7 @@ def survey_boxes(
         split: [place(x.path, x.marks) for x in each if x.marks]
         for split, each in found.samples.items()
     }
-    categories = next((x.marks.categories for x in found.samples.get("train", ()) if x.marks), {})
+    categories = categories_of(found.samples.get("train", ()))
     present = {name for each in placed.get("train", ()) for name in each.sample.labels}
     classes = (*filter(present.__contains__, categories), *sorted(present - set(categories)))
     spell = speller(classes)
@@ -124,6 +124,13 @@ def survey_boxes(
     )
     check = replace(check, warnings=tuple(_findings(check, source.boxes)))
     return BoxSurvey(check, samples, found.contents, categories)
+
+
+def categories_of(samples: Iterable[Sample]) -> dict[str, int | str]:
+    """The data set's own id for each class name, in the order of the ids."""
+    tables = {id(x.marks.categories): x.marks.categories for x in samples if x.marks}
+    pairs = {name: key for table in tables.values() for name, key in table.items()}.items()
+    return dict(sorted(pairs, key=lambda pair: (len(str(pair[1])), str(pair[1]))))
 
 
 def _count(photos: SplitCounts, samples: Sequence[BoxSample]) -> BoxSplitCounts:

@@ -65,12 +65,13 @@ def read(tree: Tree, files: Sequence[Path]) -> Listing:
         path, folder = label_of[photo], begun[photo.parent]
         rows = _rows(path, names_for(folder), description.has_keypoints) if path else []
         boxes, classes = [box for box, _ in rows], [name for _, name in rows]
-        return Marks(path or photo, boxes, classes, fractions=True, categories=categories(folder))
+        ids = categories(folder) or {name: int(name) for name in classes}
+        return Marks(path or photo, boxes, classes, fractions=True, categories=ids)
 
     entries = [Entry(x, split, partial(marks, x)) for x, split in members if x.parent in begun]
     if not entries:
-        reason = description.lost[0] if description.lost else f"{described or tree.source} names"
-        raise FalconetError(f"{reason}{', so there are' * bool(description.lost)} no YOLO labels")
+        causes = [*description.lost, "no photo that it lists has a YOLO label file"]
+        raise FalconetError(f"{tree.source} has no labels: {causes[0]}")
     notes = list(description.lost)
     bare = [photo for photo, path in label_of.items() if not path]
     for photos, fate in (
@@ -88,7 +89,7 @@ def _label_files(tree: Tree, is_described: bool) -> list[Path]:
     for files in tree.folders(".txt"):
         lists = set(lists_in(files[0].parent).values())
         files = [x for x in files if x not in lists and not x.name.lower().endswith(NAME_LISTS)]
-        is_usual = is_described and "labels" in files[0].parts if files else False
+        is_usual = is_described and any("labels" in path.parts[-3:] for path in files[:1])
         if is_usual or any(map(_starts_with_a_row, files[:_MOST_TRIED])):
             found += [x for x in files if not re.match(r"readme|licen[cs]e", x.name, re.IGNORECASE)]
     return found
