@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from numbers import Real
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -14,18 +15,28 @@ import numpy as np
 from falconet.api.load import ModelSource, load_spec
 from falconet.errors import FalconetError
 from falconet.formats.falconet_file import write_model
+from falconet.formats.importing.detector import (
+    BoxForm,
+    BoxUnits,
+    Reading,
+    as_detector,
+    is_background,
+    is_yolo,
+)
 from falconet.formats.label_file import Labels, read_labels, split_ids
-from falconet.graph import ModelSpec, Precision, Preprocessing
-from falconet.graph.spec import Task, Triple
+from falconet.graph import Detector, Letterbox, ModelSpec, Precision, Preprocessing
+from falconet.graph.spec import ScoreKind, Task, Triple
 from falconet.runtime.model import class_count
 from falconet.zoo.imagenet import imagenet_classes
 from falconet.zoo.registry import ImageSize
 
-Interpolation = Literal["bilinear", "bicubic"]
+Interpolation = Literal["bilinear", "bicubic", "linear"]
 PerChannel = float | Sequence[float]
 PathLike = str | os.PathLike[str]
 # Preprocessing that leaves a quantised input fewer grey levels than this cannot be what was meant.
 _FEWEST_LEVELS = 16
+_GREY_BORDERS = Letterbox(centred=True, fill=(114, 114, 114))
+_YOLO = Preprocessing((0, 0, 0), (255, 255, 255), _GREY_BORDERS, "linear")
 
 
 @dataclass(frozen=True)
@@ -40,6 +51,7 @@ class Conversion:
     output_shapes: list[tuple[int, ...]]
     preprocessing: Preprocessing | None
     labels: int
+    detector: Detector | None = None
 
 
 def convert(
@@ -54,6 +66,12 @@ def convert(
     labels: PathLike | Sequence[str] | None = None,
     imgsz: ImageSize | None = None,
     task: Task | None = None,
+    letterbox: bool | None = None,
+    iou: float | None = None,
+    scores: ScoreKind | None = None,
+    background: bool | None = None,
+    boxes: BoxForm | None = None,
+    box_units: BoxUnits | None = None,
 ) -> Conversion:
     """Save an ONNX, TFLite or `.falconet` file, or a zoo network, as a `.falconet` file.
 
@@ -61,12 +79,21 @@ def convert(
     `bgr`. A photo's short side is scaled to `resize` and its centre cropped; without `resize` it is
     stretched. `labels` is a file of class names, or the names. `imgsz` sets the input's size.
     What is not given stays as the model has it: nothing is guessed.
+
+    `task="detect"` makes a detector of a network that gives scores and boxes, or YOLO's one table,
+    which also brings YOLO's preprocessing. `letterbox` keeps a photo's shape between grey borders,
+    and `iou` is the overlap at which NMS drops a box. The last four say how to read the outputs,
+    where a trial run cannot tell.
     """
     target = _path(output)
     _check_target(target, [model, labels])
     _check_choice("task", task, get_args(Task))
     _check_choice("interpolation", interpolation, get_args(Interpolation))
-    changes = {
+    _check_choice("scores", scores, get_args(ScoreKind))
+    _check_choice("boxes", boxes, get_args(BoxForm))
+    _check_choice("box_units", box_units, get_args(BoxUnits))
+    reading = Reading(scores, background, boxes, box_units)
+    changes: dict[str, Any] = {
         "mean": _per_channel("mean", mean),
         "std": _per_channel("std", std),
         "bgr": bgr,
@@ -75,9 +102,19 @@ def convert(
     }
     names = _labels(labels)
     spec = load_spec(model, imgsz=imgsz)
-    if changes := {key: value for key, value in changes.items() if value is not None}:
+    changes = {key: value for key, value in changes.items() if value is not None}
+    detects = (task or spec.task) == "detect"
+    if detects:
+        spec, changes = _framing(spec, changes, letterbox)
+    elif (letterbox, iou, reading) != (None, None, Reading()):
+        raise FalconetError(
+            "--letterbox, --iou, --scores, --background, --boxes and --box-units need --task detect"
+        )
+    if changes:
         spec = replace(spec, preprocessing=_preprocessing(spec, changes))
-    if task or names:
+    if detects:
+        spec = _detector(spec, reading, iou, names, labels)
+    elif task or names:
         classes = _classes(spec)
         if names:
             _check_count(names, classes, labels)
@@ -92,7 +129,49 @@ def convert(
         spec.graph.output_shapes,
         spec.preprocessing,
         len(spec.labels),
+        spec.detector,
     )
+
+
+def _framing(
+    spec: ModelSpec, changes: dict[str, Any], letterbox: bool | None
+) -> tuple[ModelSpec, dict[str, Any]]:
+    """A detector sees the whole photo: stretched, or between borders."""
+    if "resize" in changes:
+        raise FalconetError(
+            "--resize crops, but a detector must see the whole photo: leave it out, or give "
+            "--letterbox to keep the photo's shape"
+        )
+    steps = spec.preprocessing
+    if spec.detector is None and is_yolo(spec.graph):
+        steps = msgspec.structs.replace(steps, resize=_GREY_BORDERS) if steps else _YOLO
+    elif steps and isinstance(steps.resize, int):
+        steps = msgspec.structs.replace(steps, resize=None)
+    if letterbox is not None:
+        changes = changes | {"resize": _GREY_BORDERS if letterbox else None}
+    return replace(spec, preprocessing=steps), changes
+
+
+def _detector(
+    spec: ModelSpec, reading: Reading, iou: float | None, names: Labels | None, source: object
+) -> ModelSpec:
+    if names and names.names and is_background(names.names[0]):
+        names = Labels(names.names[1:], names.ids[1:])
+    if spec.detector is None:
+        spec = as_detector(spec, reading, len(names.names) if names else None)
+    elif reading != Reading():
+        raise FalconetError(
+            f"{spec.name} is a detector already: to read its outputs otherwise, convert the "
+            "original file"
+        )
+    assert spec.detector is not None
+    if names:
+        _check_count(names, spec.detector.class_count(spec.graph), source, detects=True)
+        spec = replace(spec, labels=names.names, label_ids=names.ids)
+    if iou is None:
+        return spec
+    assert spec.detector is not None
+    return replace(spec, detector=msgspec.structs.replace(spec.detector, iou=float(iou)))
 
 
 def _check_target(target: Path, sources: Sequence[object]) -> None:
@@ -150,7 +229,8 @@ def _preprocessing(spec: ModelSpec, changes: dict[str, Any]) -> Preprocessing:
         )
     if spec.graph.input_shape[0] == 1 and len({*zip(steps.mean, steps.std, strict=True)}) > 1:
         raise FalconetError(f"{spec.name} takes grey images: give one --mean and one --std")
-    if changes.get("resize", math.inf) < (side := min(spec.graph.input_shape[-2:])):
+    side = min(spec.graph.input_shape[-2:])
+    if isinstance(resize := changes.get("resize"), Real) and resize < side:
         raise FalconetError(
             f"resize is {steps.resize}, but must be at least {side}, the short side of the crop"
         )
@@ -187,15 +267,15 @@ def _labels(source: PathLike | Sequence[str] | None) -> Labels | None:
 
 
 def _classes(spec: ModelSpec) -> int:
-    if (classes := class_count(spec)) is None:
+    if spec.detector is not None or (classes := class_count(spec)) is None:
         raise FalconetError(
             f"{spec.name} is not a classifier: its outputs are {spec.graph.output_shapes}. "
-            "Leave out --labels and --task"
+            "For a detector give --task detect; otherwise leave out --labels and --task"
         )
     return classes
 
 
-def _check_count(labels: Labels, classes: int, source: object) -> None:
+def _check_count(labels: Labels, classes: int, source: object, detects: bool = False) -> None:
     if (count := len(labels.names)) == classes:
         return
     first = "".join(labels.names[:1])
@@ -203,6 +283,8 @@ def _check_count(labels: Labels, classes: int, source: object) -> None:
         classes + 1: f"if the first, {first!r}, is a background or a heading, remove it",
         classes - 1: "if the model's first class is a background, add a first line for it",
     }
+    if detects:
+        hints[classes - 1] = "if its first column of scores is a background, give --background"
     where = source if isinstance(source, str | os.PathLike) else "labels"
     raise FalconetError(
         f"{where} has {count} class names, but the model scores {classes} classes: "

@@ -45,12 +45,40 @@ class Numbers(click.ParamType[tuple[float, ...]]):
 )
 @click.option(
     "--interpolation",
-    type=click.Choice(["bilinear", "bicubic"], case_sensitive=False),
-    help="By default, bilinear.",
+    type=click.Choice(["bilinear", "bicubic", "linear"], case_sensitive=False),
+    help="By default, bilinear. linear is that without antialiasing, as in OpenCV.",
 )
 @click.option("--labels", metavar="FILE", help="Class names: one a line, or JSON.")
 @options.imgsz
-@click.option("--task", type=click.Choice(["classify"], case_sensitive=False), help="What it does.")
+@click.option(
+    "--task", type=click.Choice(["classify", "detect"], case_sensitive=False), help="What it does."
+)
+@click.option(
+    "--letterbox/--stretch",
+    default=None,
+    help="Whether a detector's photos keep their shape. By default, for YOLO's layout only.",
+)
+@click.option("--iou", type=float, metavar="X", help="The overlap at which NMS drops a box: 0.45.")
+@click.option(
+    "--scores",
+    type=click.Choice(["softmax", "sigmoid", "probabilities"], case_sensitive=False),
+    help="What a detector's scores still need, if they are logits.",
+)
+@click.option(
+    "--background/--no-background",
+    default=None,
+    help="Whether the first column of scores is no class.",
+)
+@click.option(
+    "--boxes",
+    type=click.Choice(["corners", "centres"], case_sensitive=False),
+    help="Whether a box is x1, y1, x2, y2, or x, y, width, height.",
+)
+@click.option(
+    "--box-units",
+    type=click.Choice(["pixels", "fractions"], case_sensitive=False),
+    help="Whether boxes are in the input's pixels, or from 0 to 1.",
+)
 @options.as_json
 def convert(file: str, output: Path, as_json: bool, **settings: Any) -> None:
     """Save a model with its preprocessing and labels.
@@ -69,5 +97,11 @@ def convert(file: str, output: Path, as_json: bool, **settings: Any) -> None:
         f"Wrote {result.output} ({format_bytes(result.file_bytes)}): {result.precision}, "
         f"{source} in, {', '.join(outputs)} out, {result.labels or 'no'} labels"
     )
+    if detector := result.detector:
+        classes = result.output_shapes[0][1] - detector.background
+        say(
+            f"A detector of {classes} {'class' if classes == 1 else 'classes'}"
+            f"{' and a background' * detector.background}, with boxes as {detector.boxes}"
+        )
     if result.preprocessing is None:
         say("It serves run, bench and inspect. To answer photos, it needs --mean and --std.")
