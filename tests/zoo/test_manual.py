@@ -17,6 +17,7 @@ def test_the_examples_run(tmp_path, monkeypatch, capsys):
 
 def test_the_table_is_the_zoos():
     for entry in falconet.models():
-        top1 = f" {100 * entry.top1:.1f} " if entry.top1 else " "
-        row = f"| `{entry.name}` | {entry.parameters:,} | {entry.mult_adds / 1e6:,.0f} |{top1}|"
+        published = entry.top1 or entry.map
+        accuracy = f" {100 * published:.1f} " if published else " "
+        row = f"| `{entry.name}` | {entry.parameters:,} | {entry.mult_adds / 1e6:,.0f} |{accuracy}|"
         assert row in PAGE

@@ -54,7 +54,9 @@ def inspect(
         choose_target(target)
     sizes = [imgsz] if isinstance(imgsz, tuple) else _each(imgsz)
     variants = list(product(sources, _each(width), sizes, _each(precision)))
-    results = [_count(*variant, backbone) for variant in variants]
+    results = [
+        _count(source, factor, size, kind, backbone) for source, factor, size, kind in variants
+    ]
 
     if profile or report is not None:
         for index, (source, factor, size, _) in enumerate(variants):

@@ -2,26 +2,25 @@
 
 import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import count
 
-import numpy as np
-
+from falconet.api.accuracy_checks import check_against
 from falconet.api.load import ModelSource, load_spec
 from falconet.api.output_argument import output_path
 from falconet.data import Sample, calibration_samples, read_split
 from falconet.errors import FalconetError
-from falconet.evaluation.classes import UnmatchedClassesError, match_classes
 from falconet.formats.falconet_file import read_model, write_model
-from falconet.graph import Array, ModelSpec
+from falconet.graph import ModelSpec
+from falconet.graph.spec import Task
 from falconet.quantization import Calibration, quantize_graph
-from falconet.quantization.comparison import MAX_POINTS_LOST, Comparison, RightAnswers
-from falconet.quantization.guard import HeldOut, Outcome, float_share, guard_accuracy
-from falconet.quantization.photos import Photo, choose_photos
+from falconet.quantization.comparison import MAX_POINTS_LOST, Comparison, Verdict
+from falconet.quantization.guard import Outcome, float_share, guard_accuracy
+from falconet.quantization.photos import choose_photos
 from falconet.quantization.precision import int8_rungs
 from falconet.quantization.study import Study
-from falconet.runtime.model import Model, class_count, no_preprocessing
+from falconet.runtime.model import Model, no_preprocessing
 from falconet.storage import atomic_write
 from falconet.vision.streams import OnError, Progress
 from falconet.zoo.registry import ImageSize
@@ -68,33 +67,33 @@ def quantize(
     if not 0 <= max_points_lost <= 100:
         raise FalconetError(f"max_points_lost is {max_points_lost}, but must be from 0 to 100")
     path = output_path(output, model)
-    samples = calibration_samples(data)
     spec = load_spec(model.spec if isinstance(model, Model) else model, imgsz=imgsz)
     _check_quantizable(spec)
+    samples, validation = _samples(data, spec.task)
     try:
         with atomic_write(path) as draft:
             original = Model(spec, threads=threads)
-            photos, check = choose_photos(
-                original, samples, _validation(data, samples), guard, on_error
-            )
+            photos, check = choose_photos(original, samples, validation, guard, on_error)
             if len(photos) < _FEW_PHOTOS:
                 few = f"few photos to calibrate on ({len(photos)}): about 200 give a better model"
                 warnings.warn(few, stacklevel=2)
             advance = _counter(progress, len(photos) + len(check))
-            study = Study(spec.graph, [each.tensor for each in photos], spec.preprocessing, advance)
+            inputs = [photo.tensor for photo in photos]
+            study = Study(spec.graph, inputs, spec.preprocessing, advance, spec.detector)
 
             def save(calibration: Calibration) -> None:
                 graph = quantize_graph(study.graph, calibration, spec.preprocessing)
                 write_model(replace(spec, graph=graph), draft)
 
-            def attempt(calibration: Calibration) -> list[Array]:
-                save(calibration)
-                return _outputs(Model(read_model(draft), threads=threads), check, advance)
-
             outcome: Outcome | None = None
             if guard:
-                inputs = [photo.tensor for photo in check]
-                held_out = HeldOut(inputs, _outputs(original, check), _right_answers(spec, check))
+                judge = check_against(original, check, advance)
+
+                def attempt(calibration: Calibration) -> Verdict:
+                    save(calibration)
+                    return judge(Model(read_model(draft), threads=threads))
+
+                held_out = [photo.tensor for photo in check]
                 outcome = guard_accuracy(study, held_out, attempt, max_points_lost)
             else:
                 save(study.calibration(int8_rungs(study.expected_ladders())))
@@ -126,33 +125,18 @@ def _check_quantizable(spec: ModelSpec) -> None:
         raise FalconetError(f"{no_preprocessing(spec)}, and quantise that file")
 
 
-def _validation(data: str | os.PathLike[str], samples: Sequence[Sample]) -> list[Sample]:
+def _samples(data: str | os.PathLike[str], task: Task) -> tuple[list[Sample], list[Sample]]:
+    """All the photos outside the test split, and those of them that are for validation."""
+    # Boxes are no labels to a classifier, nor are a photo's classes to a detector.
+    samples = [
+        sample if (sample.marks is not None) == (task == "detect") else Sample(sample.path)
+        for sample in calibration_samples(data, task)
+    ]
     try:
-        split = set(read_split(data, "val").samples)
+        split = {sample.path for sample in read_split(data, "val", task).samples}
     except FalconetError:
-        return []
-    return [sample for sample in samples if sample in split]
-
-
-def _right_answers(spec: ModelSpec, photos: Sequence[Photo]) -> RightAnswers:
-    names = {photo.label for photo in photos if photo.label is not None}
-    right: dict[str | None, frozenset[int]] = {}
-    if names and (class_count(spec) or 0) > 1:
-        try:
-            right.update(match_classes(spec, names).items())
-        except UnmatchedClassesError as error:
-            warnings.warn(f"checking without labels, because {error}", stacklevel=3)
-    return [right.get(photo.label) for photo in photos]
-
-
-def _outputs(
-    model: Model, photos: Sequence[Photo], advance: Callable[[], object] = lambda: None
-) -> list[Array]:
-    rows = []
-    for photo in photos:
-        rows.append(model.run(photo.tensor))
-        advance()
-    return [np.concatenate(parts) for parts in zip(*rows, strict=True)]
+        return samples, []
+    return samples, [sample for sample in samples if sample.path in split]
 
 
 def _counter(progress: Progress, total: int) -> Callable[[], object]:

@@ -15,14 +15,14 @@ if TYPE_CHECKING:
 
 @click.command(
     epilog=f"{options.MODEL_HELP} DATA is a folder of photos like those that the model will see, "
-    "with or without labels. Its test split is never read."
+    "with or without labels or boxes. Its test split is never read."
 )
 @options.model
 @click.argument("data")
 @options.output
 @click.option("--no-guard", is_flag=True, help="Plain int8, with no check of its accuracy.")
 @click.option(
-    "--max-loss", type=float, metavar="POINTS", help="Top-1 that may be lost on labelled photos."
+    "--max-loss", type=float, metavar="POINTS", help="Top-1 or mAP that labelled photos may lose."
 )
 @options.imgsz
 @options.threads
@@ -70,7 +70,11 @@ def _summary(report: "QuantizeReport") -> Iterator[str]:
     yield f"  against float32 on {check.photos} other photos: similarity {check.similarity:.3f}"
     if check.agreement is not None:
         yield f"  the same answer on {check.agreement:.1%}"
-    if check.labelled:
+    if check.boxes and check.answers_kept is not None:
+        yield f"  {check.answers_kept:.1%} of the boxes kept"
+    if check.int8_map is not None:
+        yield f"  mAP {check.int8_map:.1%}, from {check.float32_map:.1%} in float32"
+    elif check.labelled:
         yield f"  top-1 {check.int8_top1:.1%}, from {check.float32_top1:.1%} in float32"
     if report.raised_layers:
         yield f"  given more precision: {', '.join(report.raised_layers)}"

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from falconet.graph import Array, Graph, Quantization
+from falconet.graph import Array, Detector, Graph, Quantization
 from falconet.quantization.calibration import shorten
 from falconet.quantization.layout import by_channel, positions
 from falconet.quantization.sensitivity import Sensitivity, probe
@@ -44,10 +44,11 @@ def search_scales(
     batches: Iterable[Array],
     ranges: Mapping[str, Array],
     channels: Mapping[str, Array],
+    detector: Detector | None = None,
 ) -> dict[str, Quantization]:
     """The best scales for `channels` of each tensor, within their `ranges`."""
     tallies = {name: _Tally(ranges[name][:, chosen]) for name, chosen in channels.items()}
-    for node, trace, gradient, _ in probe(graph, batches if channels else ()):
+    for node, trace, gradient, _ in probe(graph, batches if channels else (), detector):
         if (chosen := channels.get(node.name)) is not None:
             values = by_channel(trace.values[node.name])[chosen]
             tallies[node.name].add(values, by_channel(gradient)[chosen])

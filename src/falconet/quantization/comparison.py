@@ -1,7 +1,8 @@
 """How an int8 model's outputs compare with the float32 model's, and whether that is good enough."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,8 +11,10 @@ from falconet.graph import Array
 MAX_POINTS_LOST = 1.0
 MIN_ANSWERS_KEPT = 0.9
 MIN_SIMILARITY = 0.9
+# Of two near ties, NMS may keep either, and their boxes differ.
+MIN_BOX_SIMILARITY = 0.85
 # An answer is kept if the float32 model finds it at least this likely, beside its own first choice.
-_NEAR_TIE = 0.5
+NEAR_TIE = 0.5
 # Frames of one scene hardly differ, so errors are also weighed against this much of the variance
 # within an output.
 _LEAST_VARIATION = 1e-3
@@ -25,7 +28,9 @@ class Comparison:
 
     `similarity` is one less the squared error as a share of the variance, for the worst output.
     For a classifier, `agreement` counts the same first choices, and `answers_kept` forgives near
-    ties. The last three are for the `labelled` photos, if there are any.
+    ties. A detector's answers are its boxes, of which the float32 model reports `boxes`, and its
+    `similarity` is the mean IoU of those that are kept. Points are counted on the `labelled`
+    photos, if there are any: in mAP for boxes or several labels a photo, and otherwise in top-1.
     """
 
     photos: int
@@ -36,16 +41,36 @@ class Comparison:
     float32_top1: float | None = None
     int8_top1: float | None = None
     points_lost: float | None = None
+    float32_map: float | None = None
+    int8_map: float | None = None
+    boxes: int | None = None
+
+    def with_map(self, labelled: int, before: float, after: float) -> "Comparison":
+        lost = 100 * (before - after)
+        return replace(
+            self, labelled=labelled, float32_map=before, int8_map=after, points_lost=lost
+        )
 
     def shortfall(self, max_points_lost: float = MAX_POINTS_LOST) -> str | None:
         """Why the guard refuses this result, or None if it passes."""
         if self.points_lost is not None and self.points_lost > max_points_lost + 1e-9:
-            return f"it loses {self.points_lost:.1f} points of top-1 (limit {max_points_lost:g})"
+            measure = "top-1" if self.int8_map is None else "mAP"
+            return (
+                f"it loses {self.points_lost:.1f} points of {measure} (limit {max_points_lost:g})"
+            )
         if self.answers_kept is not None and self.answers_kept < MIN_ANSWERS_KEPT:
             return f"it keeps {self.answers_kept:.0%} of the answers (floor {MIN_ANSWERS_KEPT:.0%})"
-        if not self.similarity >= MIN_SIMILARITY:
-            return f"its outputs' similarity is {self.similarity:.2f} (floor {MIN_SIMILARITY})"
+        floor = MIN_SIMILARITY if self.boxes is None else MIN_BOX_SIMILARITY
+        if not self.similarity >= floor:
+            return f"its outputs' similarity is {self.similarity:.2f} (floor {floor})"
         return None
+
+
+class Verdict(NamedTuple):
+    """`worst_first` holds the photos' positions, from the one whose answer moved most."""
+
+    comparison: Comparison
+    worst_first: Sequence[int]
 
 
 def compare(expected: Sequence[Array], actual: Sequence[Array], right: RightAnswers) -> Comparison:
@@ -57,7 +82,7 @@ def compare(expected: Sequence[Array], actual: Sequence[Array], right: RightAnsw
     likelihood = _likelihood(expected[0], expected[0])
     theirs, ours = likelihood.argmax(axis=1), _likelihood(actual[0], expected[0]).argmax(axis=1)
     agreement = float(np.mean(theirs == ours))
-    kept = float(np.mean(likelihood[np.arange(photos), ours] >= _NEAR_TIE * likelihood.max(axis=1)))
+    kept = float(np.mean(likelihood[np.arange(photos), ours] >= NEAR_TIE * likelihood.max(axis=1)))
     hits = [(a in ids, b in ids) for a, b, ids in zip(theirs, ours, right, strict=True) if ids]
     if not hits:
         return Comparison(photos, similarity, agreement, kept)

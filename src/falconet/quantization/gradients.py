@@ -8,8 +8,9 @@ import msgspec
 import numpy as np
 
 from falconet.graph import Activation, Array, Graph, Node, ops, reference
-from falconet.graph.activations import activate, combine
-from falconet.graph.sampling import pool_windows
+from falconet.graph.activations import NUMPY, activate, combine
+from falconet.graph.passes import decoding
+from falconet.graph.sampling import pool_windows, region_bins
 from falconet.quantization.layout import is_filter
 
 
@@ -34,7 +35,7 @@ def forward(graph: Graph, batch: Array) -> Trace:
         if not isinstance(node.op, ops.Activate):
             plain = replace(node, op=msgspec.structs.replace(node.op, activation=None))
             before = reference.evaluate(graph, plain, inputs)
-        after = trace.values[node.name] = activate(reference.NUMPY, activation, before)
+        after = trace.values[node.name] = activate(NUMPY, activation, before)
         trace.slopes[node.name] = _activation_slope(activation, before, after)
     return trace
 
@@ -51,7 +52,8 @@ def backward(
         yield node, after, before
         inputs = [trace.values[name] for name in node.inputs]
         parts = _input_gradients(graph, node, inputs, trace.values[node.name], before)
-        for name, part in zip(node.inputs, parts, strict=True):
+        # A RoiPool's regions get no gradient.
+        for name, part in zip(node.inputs, parts, strict=False):
             pending[name] = pending[name] + part if name in pending else part
 
 
@@ -78,7 +80,7 @@ def _slope(function: Callable[[Array], Array], x: Array, y: Array) -> Array:
 def _activation_slope(activation: Activation, before: Array, after: Array) -> Array:
     if activation.kind == "clip":
         return np.asarray(before == after)
-    return _slope(lambda x: activate(reference.NUMPY, activation, x), before, after)
+    return _slope(lambda x: activate(NUMPY, activation, x), before, after)
 
 
 def _input_gradients(
@@ -102,6 +104,10 @@ def _input_gradients(
             return [
                 gradient * reference.batch_norm_affine(node)[0].reshape(-1, *[1] * (x.ndim - 2))
             ]
+        case ops.RoiPool():
+            return [_region_gradient(op, x, inputs[1], output, gradient)]
+        case ops.Softmax() if node.name in decoding(graph):
+            return [output * (gradient - (gradient * output).sum(op.axis + 1, keepdims=True))]
         # These two leave out what a value does to its neighbours, which will do for ranking.
         case ops.Softmax():
             return [gradient * output * (1 - output)]
@@ -155,10 +161,10 @@ def _filter_gradient(node: Node, shape: ops.Shape, gradient: Array) -> Array:
 
 
 def _binary_gradients(op: ops.Binary, a: Array, b: Array, gradient: Array) -> list[Array]:
-    y = combine(reference.NUMPY, op.kind, a, b)
+    y = combine(NUMPY, op.kind, a, b)
     slopes = (
-        _slope(lambda x: combine(reference.NUMPY, op.kind, x, b), a, y),
-        _slope(lambda x: combine(reference.NUMPY, op.kind, a, x), b, y),
+        _slope(lambda x: combine(NUMPY, op.kind, x, b), a, y),
+        _slope(lambda x: combine(NUMPY, op.kind, a, x), b, y),
     )
     return [
         (gradient * slope).sum(tuple(np.flatnonzero(np.equal(x.shape, 1))), keepdims=True)
@@ -182,6 +188,22 @@ def _pool_gradient(op: ops.Pool, x: Array, output: Array, gradient: Array) -> Ar
             result[window] += taken
             left = left - taken
     return _unpadded(result, padding, x.shape)
+
+
+def _region_gradient(
+    op: ops.RoiPool, x: Array, regions: Array, output: Array, gradient: Array
+) -> Array:
+    pixels = np.ascontiguousarray(x[0].transpose(1, 2, 0))
+    rows, columns = (region_bins(op, regions[0], axis, pixels.shape[axis]) for axis in range(2))
+    shape = (len(rows), *op.size, -1)
+    pooled, parts = (each[0, ..., 0].T.reshape(shape) for each in (output, gradient))
+    result = np.zeros_like(pixels)
+    for region, row, column in np.ndindex(shape[:3]):
+        window = slice(*rows[region, row]), slice(*columns[region, column])
+        result[window] += (pixels[window] == pooled[region, row, column]) * parts[
+            region, row, column
+        ]
+    return result.transpose(2, 0, 1)[None]
 
 
 def _move_gradients(

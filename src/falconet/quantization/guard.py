@@ -7,7 +7,7 @@ from falconet.errors import FalconetError
 from falconet.graph import Array, Graph
 from falconet.graph.costs import layer_mult_adds, mult_adds
 from falconet.quantization.calibration import Calibration
-from falconet.quantization.comparison import Comparison, RightAnswers, compare, worst_first
+from falconet.quantization.comparison import Comparison, Verdict
 from falconet.quantization.precision import Ladders, Rung, Rungs, climb, int8_rungs, total_noise
 from falconet.quantization.study import Study
 
@@ -28,15 +28,6 @@ class AccuracyError(FalconetError):
 
 
 @dataclass(frozen=True)
-class HeldOut:
-    """Photos that calibration has not seen, with the float32 model's outputs, a row a photo."""
-
-    inputs: Sequence[Array]
-    outputs: Sequence[Array]
-    right: RightAnswers
-
-
-@dataclass(frozen=True)
 class Outcome:
     """`raised` names the layers that the guard raised, to float32 or to a shorter chain."""
 
@@ -48,23 +39,21 @@ class Outcome:
 
 def guard_accuracy(
     study: Study,
-    held_out: HeldOut,
-    attempt: Callable[[Calibration], Sequence[Array]],
+    held_out: Sequence[Array],
+    attempt: Callable[[Calibration], Verdict],
     max_points_lost: float,
 ) -> Outcome:
-    """`attempt` builds a model and gives its held-out outputs. The last one built has passed."""
+    """`attempt` builds a model and judges it on the `held_out` inputs. The last one has passed."""
     start = rungs = int8_rungs(study.expected_ladders())
     ladders: Ladders = {}
     for count in range(1, MAX_ATTEMPTS + 1):
         calibration = study.calibration(rungs)
-        outputs = attempt(calibration)
-        comparison = compare(held_out.outputs, outputs, held_out.right)
+        comparison, worst_first = attempt(calibration)
         if (shortfall := comparison.shortfall(max_points_lost)) is None:
             raised = tuple(name for name in rungs if rungs[name].chain != start[name].chain)
             return Outcome(calibration, comparison, raised, count)
         if not ladders:
-            worst = [held_out.inputs[index] for index in worst_first(held_out.outputs, outputs)]
-            ladders = study.observed_ladders(worst)
+            ladders = study.observed_ladders([held_out[index] for index in worst_first])
             start = rungs = {name: _same_rung(ladders[name], rung) for name, rung in start.items()}
         if (higher := _raise(study.graph, ladders, rungs)) == rungs:
             break

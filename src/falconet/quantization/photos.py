@@ -28,7 +28,7 @@ class Photo:
     """`tensor` is the network's input, as a batch of one."""
 
     tensor: Array
-    label: str | None
+    sample: Sample
 
 
 def shuffled(samples: Iterable[Sample]) -> list[Sample]:
@@ -52,7 +52,7 @@ def read_inputs(
             continue
         if (digest := hashlib.sha256(tensor.tobytes()).digest()) not in seen:
             seen.add(digest)
-            yield Photo(tensor, sample.label)
+            yield Photo(tensor, sample)
 
 
 def choose_photos(
@@ -85,7 +85,7 @@ def choose_photos(
                 f"{len(photos)}: give about 200, or skip the check with --no-guard"
             )
         # Counting points takes more photos than comparing outputs does.
-        labelled = any(photo.label is not None for photo in photos)
+        labelled = any(photo.sample.is_labelled for photo in photos)
         keep = min(calibrated, len(photos) - max(2, len(photos) // (2 if labelled else 3)))
         photos, check = photos[:keep], photos[keep:]
     return photos, check

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from falconet.graph import Array, Graph, Node, ops
+from falconet.graph import Array, Detector, Graph, Node, ops
+from falconet.quantization.box_sensitivity import box_directions
 from falconet.quantization.gradients import Trace, backward, forward, weight_gradient
 from falconet.quantization.layout import by_channel, is_filter, positions
 from falconet.quantization.weights import groups_of, per_row, per_weight
@@ -51,23 +52,31 @@ def heads(graph: Graph) -> list[str]:
     return found
 
 
-def probe(graph: Graph, batches: Iterable[Array]) -> Iterator[tuple[Node, Trace, Array, Array]]:
+def probe(
+    graph: Graph, batches: Iterable[Array], detector: Detector | None = None
+) -> Iterator[tuple[Node, Trace, Array, Array]]:
     """For each batch of one and each node: the gradients after and before its activation."""
     random, answers = np.random.default_rng(0), heads(graph)
     for batch in batches:
         with np.errstate(all="ignore"):
             trace = forward(graph, batch)
-            seeds = {name: _direction(trace.values[name], len(answers), random) for name in answers}
+            if detector is None:
+                seeds = {x: _direction(trace.values[x], len(answers), random) for x in answers}
+            else:
+                seeds = box_directions(graph, detector, trace.values, random)
             for node, after, before in backward(graph, trace, seeds):
                 yield node, trace, after, before
 
 
 def measure_sensitivity(
-    graph: Graph, batches: Sequence[Array], means: Mapping[str, Array]
+    graph: Graph,
+    batches: Sequence[Array],
+    means: Mapping[str, Array],
+    detector: Detector | None = None,
 ) -> Sensitivity:
     """From batches of one input each. `means` holds the mean of each channel that a layer reads."""
     totals: list[dict[str, Array]] = [defaultdict(lambda: np.zeros(1)) for _ in range(4)]
-    for node, trace, after, before in probe(graph, batches):
+    for node, trace, after, before in probe(graph, batches, detector):
         parts = _tensor_parts(node, trace, after)
         if is_filter(node):
             parts += _weight_parts(graph, node, trace, before, means)

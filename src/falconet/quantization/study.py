@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from falconet.errors import FalconetError
-from falconet.graph import Array, Graph, Node, Preprocessing, Quantization, ops, reference
+from falconet.graph import Array, Detector, Graph, Node, Preprocessing, Quantization, ops, reference
 from falconet.graph.costs import mult_adds
 from falconet.graph.passes import for_inference
 from falconet.quantization.calibration import Calibration, Rounding, shorten
@@ -32,13 +32,17 @@ from falconet.quantization.weights import even_chain, groups_of, least_unit, per
 # Gradients are slow, so a large network gets them on fewer photos.
 _GRADIENT_MULT_ADDS = 10**11
 _LEAST_PROBED, _MOST_PROBED = 6, 64
+_MOST_PROBED_FOR_BOXES = 16  # Each of a photo's objects is a sample.
 _LEAST_SEARCHED = 16
 # Below this much work, compiling takes longer than NumPy does.
 _WORTH_COMPILING = 10**9
 
 
 class Study:
-    """`inputs` are normalised float32 batches of one. `advance` is called as each is measured."""
+    """`inputs` are normalised float32 batches of one. `advance` is called as each is measured.
+
+    A `detector` says what the outputs mean, so that errors are priced by what they do to its boxes.
+    """
 
     def __init__(
         self,
@@ -46,7 +50,9 @@ class Study:
         inputs: Sequence[Array],
         preprocessing: Preprocessing | None = None,
         advance: Callable[[], object] = lambda: None,
+        detector: Detector | None = None,
     ) -> None:
+        self._detector = detector
         self.graph = graph = for_inference(graph)
         stored = byte_tensors(graph)
         self._layers = [n for n in graph.nodes if is_filter(n) and n.inputs[0] in stored]
@@ -57,13 +63,12 @@ class Study:
             for node in graph.nodes
             if node.name in stored and kept_channels(graph, node) is None
         ]
-        self._probes = min(
-            max(_GRADIENT_MULT_ADDS // mult_adds(graph), _LEAST_PROBED), _MOST_PROBED
-        )
+        most = _MOST_PROBED if detector is None else _MOST_PROBED_FOR_BOXES
+        self._probes = min(max(_GRADIENT_MULT_ADDS // mult_adds(graph), _LEAST_PROBED), most)
 
         watched = [*self._owners, *(node.inputs[0] for node in graph.nodes if is_filter(node))]
         seen = gather(graph, _traces(graph, list(dict.fromkeys(watched)), inputs, advance))
-        self._sensitivity = measure_sensitivity(graph, inputs[: self._probes], seen.means)
+        self._sensitivity = measure_sensitivity(graph, inputs[: self._probes], seen.means, detector)
         self._plain = Calibration(
             self._choose_scales(seen, inputs[: self._probes]),
             {node.name: _input_mean(graph, node, seen.means) for node in self._layers},
@@ -95,7 +100,7 @@ class Study:
         """The same, with the errors that the first few `inputs` really meet, clipping included."""
         inputs = inputs[: self._probes]
         noise = {name: np.zeros(len(self._stored[name].scale)) for name in self._owners}
-        for node, trace, gradient, _ in probe(self.graph, inputs):
+        for node, trace, gradient, _ in probe(self.graph, inputs, self._detector):
             if node.name in noise:
                 exact, stored = trace.values[node.name], self._stored[node.name]
                 error = reference.dequantize(reference.quantize(exact, stored), stored) - exact
@@ -124,7 +129,7 @@ class Study:
         channels = noisiest_channels(graph, ranges, self._sensitivity) if enough else {}
         wider = with_room(graph, ranges, limits, self._sensitivity)
         tensors = {name: range_quantization(bounds) for name, bounds in wider.items()}
-        for name, found in search_scales(graph, inputs, ranges, channels).items():
+        for name, found in search_scales(graph, inputs, ranges, channels, self._detector).items():
             tensors[name].scale[channels[name]] = found.scale
             tensors[name].zero_point[channels[name]] = found.zero_point
         return tensors
@@ -171,9 +176,10 @@ def calibrate(
     inputs: Sequence[Array],
     preprocessing: Preprocessing | None = None,
     float_layers: Iterable[str] = (),
+    detector: Detector | None = None,
 ) -> Calibration:
     """An unchecked calibration, from normalised float32 batches of one photo each."""
-    study = Study(graph, inputs, preprocessing)
+    study = Study(graph, inputs, preprocessing, detector=detector)
     ladders = study.expected_ladders()
     floats = {name: ladders[name][-1] for name in float_layers}
     return study.calibration({**int8_rungs(ladders), **floats})

@@ -126,5 +126,6 @@ def _field(layer: Layer) -> str:
 
 
 def _table(records: Sequence[dict[str, str]]) -> Table:
-    headers = list(max(records, key=len))
+    longest = max(records, key=len)
+    headers = list(longest)
     return Table(headers, [[record.get(header, "-") for header in headers] for record in records])
