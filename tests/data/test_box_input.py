@@ -88,6 +88,7 @@ def test_coco_ids_with_gaps_crowds_and_outlines(tmp_path):
     document["annotations"][1] |= {"bbox": [], "segmentation": [[20, 20, 60, 15, 30, 45]]}
     for name in photos:
         photo(tmp_path / name)
+    document["annotations"][2] |= {"iscrowd": 0.0, "category_id": 0.0}
     write(tmp_path / "labels.json", json.dumps(document).encode("utf-16"))
     data = box_training_data(tmp_path / "labels.json")
     assert (data.classes, data.class_ids) == (("ant", "cat", "dog"), ("0", "7", "90"))
@@ -141,7 +142,7 @@ def test_yolo_rows(row, expected, root):
     ("row", "message"),
     [
         ("0 320 20 10 10", "x centre is 320, but YOLO boxes are fractions of the image"),
-        ("2 0.5 0.5 0.1 0.1", "class 2 is unknown: .*classes.txt names 0 to 1"),
+        ("2 0.5 0.5 0.1 0.1", "class 2 is unknown: .*classes.txt has no name for it among its 2"),
         ("cat 0.5 0.5 0.1 0.1", "the class is 'cat'"),
         ("0 0.5 0.5 0.1 0.1 0.9", "expected a class and then 4 numbers"),
     ],
@@ -154,7 +155,7 @@ def test_yolo_errors(row, message, root):
 
 
 def test_yolo_names_stay_text_and_keypoints_are_passed_over(root):
-    text(root / "data.yaml", "train: .\nkpt_shape: [1, 2]\nnames: [no, 007]\n")
+    text(root / "data.yaml", "train: .\rkpt_shape: [1, 2]\rnames: [no, 007]\n")
     text(root / "a.txt", "0 0.3 0.3 0.4 0.4 0.9 0.9\n1 0.5 0.5 0.5 0.5 0 0\n")
     assert objects(only(root)) == [("no", *CAT[1:]), ("007", *DOG[1:])]
 

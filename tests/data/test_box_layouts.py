@@ -305,6 +305,42 @@ def test_class_folders_with_boxes_serve_both_tasks(tmp_path):
     assert falconet.check(tmp_path, task="detect").boxes == 2
 
 
+def test_numbers_beside_plain_photos_do_not_stop_calibration(tmp_path):
+    photos = [photo(tmp_path / f"{name}.jpg") for name in "ab"]
+    for name in ("poses.txt", "a.txt"):
+        text(tmp_path / name, "17 300 200 5 6")
+        assert [x.path for x in calibration_samples(tmp_path, "classify")] == photos
+
+
+@pytest.mark.parametrize("given", ["", "data.yaml"])
+def test_yolo_among_other_files(given, tmp_path):
+    ultralytics(tmp_path)
+    photo(tmp_path / "images/train/backgrounds/sky.jpg")
+    yolo(tmp_path / "labels/train/lost.txt")
+    text(tmp_path / "labels/train/notes.txt", "still to do: the rest")
+    text(tmp_path / "runs/val/predictions.json", '[{"file_name": "a", "bbox": [], "score": 1}]')
+    yolo(tmp_path / "runs/predict/labels/a.txt", [DOG])
+    data = box_training_data(tmp_path / given)
+    assert contents(data.train) == SPLITS["train"] | {"sky": []}
+    assert [x.labels for x in data.check.labels_without_photos] == [
+        f"{tmp_path}/labels/train/lost.txt"
+    ]
+
+
+def test_a_description_may_be_kept_apart(tmp_path):
+    ultralytics(tmp_path / "set")
+    fields = f"path: {tmp_path}/set\ntrain: images/train\nval: images/val\nnames: [cat, dog]"
+    data = box_training_data(text(tmp_path / "configs/pets.yaml", fields))
+    assert (contents(data.train), contents(data.validation)) == (SPLITS["train"], SPLITS["val"])
+
+
+def test_labels_that_no_list_names_are_left_out(tmp_path):
+    voc_sets(tmp_path, ("train", "val"))
+    result = falconet.check(tmp_path)
+    assert (result.images, result.photos_without_labels) == (4, ())
+    assert "photos that no split lists are left out: 1" in result.warnings[0]
+
+
 def test_the_fingerprint_follows_boxes_but_not_the_folder(tmp_path):
     voc_sets(tmp_path / "one")
     first = box_training_data(tmp_path / "one").fingerprint

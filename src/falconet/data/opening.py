@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from falconet.data.boxes.files import is_layout_folder
-from falconet.data.boxes.formats import LABEL_SUFFIXES, find_boxes, read_boxes
+from falconet.data.boxes.formats import LABEL_SUFFIXES, NoPhotosError, find_boxes, read_boxes
 from falconet.data.boxes.table import is_box_table
 from falconet.data.folders import has_class_folders, read_folders, split_folders
 from falconet.data.records import DataSet
@@ -31,7 +31,16 @@ def open_data(data: DataSource, task: Task | None = None, needs_labels: bool = T
                 f"{root} holds labelled boxes, which are for a detector such as ssd: a classifier "
                 "needs a folder for each class, or a CSV file of labels"
             )
-        return read_boxes(found)
+        if task == "detect" or needs_labels:
+            return read_boxes(found)
+        # Only photos are wanted. Files that look like labels then matter if they divide them.
+        try:
+            source = read_boxes(found)
+            if None not in source.splits or not (root.is_dir() and images_under(root)):
+                return source
+        except NoPhotosError:
+            if not root.is_dir():
+                raise
     if task == "detect" and needs_labels:
         raise FalconetError(
             f"{root} has no labelled boxes, which a detector needs: give Pascal VOC, COCO or YOLO "

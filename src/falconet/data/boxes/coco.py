@@ -38,7 +38,7 @@ class _Annotation(msgspec.Struct, gc=False):
     id: int | float | str | None = None
     bbox: tuple[float, ...] | None = None
     area: float | None = None
-    iscrowd: bool | None = None
+    iscrowd: bool | float | None = None
     segmentation: msgspec.Raw = msgspec.Raw(b"null")
 
 
@@ -55,7 +55,8 @@ def find(tree: Tree) -> list[Path]:
     files = [
         path
         for path, text in texts.items()
-        if ('"images"' in text or '"file_name"' in text)
+        if not text.lstrip().startswith("[")
+        and ('"images"' in text or '"file_name"' in text)
         and ('"bbox"' in text or '"categories"' in text)
         and not path.name.startswith(("image_info", "captions"))
     ]

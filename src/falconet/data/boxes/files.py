@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -40,9 +41,13 @@ class Entry:
 
 @dataclass(frozen=True)
 class Listing:
-    """`test_error` is why the test split cannot be listed, which need not hold up training."""
+    """`unlisted` photos have labels, but are in no split's list.
+
+    `test_error` is why the test split cannot be listed, which need not hold up training.
+    """
 
     entries: list[Entry]
+    unlisted: list[Path] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     test_error: FalconetError | None = None
 
@@ -84,8 +89,10 @@ def _walk(folder: Path, suffixes: tuple[str, ...], above: set[Path]) -> Iterator
 
 def files_in(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
     """The visible files directly in a folder that have one of these suffixes, in name order."""
-    names = (path.name for path in folder.glob("[!.~]*"))
-    return [folder / name for name in sorted(names) if name.lower().endswith(suffixes)]
+    with suppress(OSError):
+        names = [x for x in os.listdir(folder) if x.lower().endswith(suffixes)]  # noqa: PTH208
+        return [folder / name for name in sorted(names) if name[0] not in ".~"]
+    return []
 
 
 @lru_cache(maxsize=4096)
@@ -118,7 +125,7 @@ def glimpse(path: Path, tail: bool = False) -> str:
         if tail:
             file.seek(max(len(data), path.stat().st_size - _GLIMPSE))
             data += file.read()
-        return data.decode(json.detect_encoding(data), "ignore")
+        return data.decode(json.detect_encoding(data), "ignore").replace("\r", "\n")
     return ""
 
 

@@ -21,6 +21,10 @@ from falconet.vision.sources import IMAGE_SUFFIXES
 LABEL_SUFFIXES = (".xml", ".json", ".csv", ".tsv", ".txt", ".names", ".labels", *DESCRIPTIONS)
 
 
+class NoPhotosError(FalconetError):
+    """Files that look like labels, but of no photo that is here."""
+
+
 @dataclass(frozen=True)
 class Format:
     name: str
@@ -62,6 +66,8 @@ def find_boxes(source: Path) -> Found | None:
 def read_boxes(found: Found) -> DataSet:
     chosen, listing = _choose(found)
     notes = list(listing.notes)
+    if left := listing.unlisted:
+        notes.append(f"photos that no split lists are left out: {len(left):,}, such as {left[0]}")
     if others := [each.name for each in found.files if each != chosen]:
         where = os.path.commonpath(found.files[chosen])
         notes.append(
@@ -73,15 +79,16 @@ def read_boxes(found: Found) -> DataSet:
         splits = _only_listed(splits, found.source)
     photos = [entry.photo for entries in splits.values() for entry in entries]
     if not photos:
-        raise FalconetError(f"{found.source}: its {chosen.name} labels name no photo")
+        raise NoPhotosError(f"{found.source}: its {chosen.name} labels name no photo")
     if not any(map(os.path.isfile, photos)):
-        raise FalconetError(
+        raise NoPhotosError(
             f"{found.source}: none of its photos was found, such as {photos[0].name}: put them "
             "beside the labels, or in a folder named images next to those"
         )
     # The rest of the photos beside one split's file belong to the other splits.
     is_part = found.source.is_file() and None not in splits
-    unlabelled = cache(partial(_unlabelled, [] if is_part or listing.test_error else photos))
+    known = [] if is_part or listing.test_error else photos + listing.unlisted
+    unlabelled = cache(partial(_unlabelled, known))
 
     def samples(split: str | None) -> list[Sample]:
         if split == "test" and listing.test_error:
@@ -106,16 +113,17 @@ def _choose(found: Found) -> tuple[Format, Listing]:
         except SeveralError as error:
             doubts.append(error)
         else:
-            if _held_out(listings[each])[0]:
+            if all(_merit(listings[each])[:2]):
                 break
     if not listings:
         raise doubts[0]
-    return max(listings.items(), key=lambda item: _held_out(item[1]))
+    return max(listings.items(), key=lambda item: _merit(item[1]))
 
 
-def _held_out(listing: Listing) -> tuple[bool, bool]:
+def _merit(listing: Listing) -> tuple[bool, bool, bool]:
     splits = {entry.split for entry in listing.entries}
-    return "test" in splits or bool(listing.test_error), "val" in splits
+    has_photos = any(os.path.isfile(entry.photo) for entry in listing.entries)  # noqa: PTH113
+    return has_photos, "test" in splits or bool(listing.test_error), "val" in splits
 
 
 def _disjoint(entries: Sequence[Entry], notes: list[str]) -> dict[str | None, list[Entry]]:

@@ -39,7 +39,7 @@ class _Columns:
 
 
 def is_box_table(path: Path) -> bool:
-    for line in glimpse(path).splitlines()[:_HEADING_LINES]:
+    for line in re.split(r"\n+", glimpse(path))[:_HEADING_LINES]:
         keys = list(map(heading_key, re.split(r"[,;\t|]", line)))
         if all(_column(keys, each) is not None for each in _CORNERS.values()):
             return True

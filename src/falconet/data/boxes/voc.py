@@ -53,11 +53,7 @@ def read(tree: Tree, files: Sequence[Path]) -> Listing:
             entries += [
                 Entry(photos[x], tree.split_of(x, photos[x]), partial(_marks, x)) for x in paths
             ]
-    notes = [
-        f"labels that no split lists are left out: {len(unlisted):,}, such as {path}"
-        for path in unlisted[:1]
-    ]
-    return Listing(entries, notes)
+    return Listing(entries, [photos[path] for path in unlisted])
 
 
 def _listed(folder: Path, paths: Sequence[Path]) -> dict[str, list[Path]]:

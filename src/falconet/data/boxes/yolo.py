@@ -49,15 +49,17 @@ def find(tree: Tree) -> list[Path]:
 def read(tree: Tree, files: Sequence[Path]) -> Listing:
     described = _description_file(tree, [x for x in files if x.suffix.lower() in DESCRIPTIONS])
     description = read_description(described) if described else Description(None, {}, [], False)
-    labels = [path for path in files if path.suffix.lower() == ".txt"]
-    if tree.is_file:
-        tree = Tree(tree.root, [".txt"])
-        labels = _label_files(tree, is_described=True)
-    paired = {photo: path for path, photo in pair_with_photos(tree.root, labels).items()}
-    members = _members(tree, description, paired)
+    places = {split: [path] for split, path in lists_in(tree.root).items()} | description.splits
+    listed = {
+        split: [x for each in paths for x in _photos(each)] for split, paths in places.items()
+    }
+    paired = _paired(tree, files, [photo for each in listed.values() for photo in each])
+    members = _members(tree, listed, paired)
     label_of = {photo: paired.get(photo) or _usual_label(photo) for photo, _ in members}
-    # A photo with no label file has no objects, unless its whole folder awaits labelling.
+    # A photo with no label file has no objects, unless its folder and its split await labelling.
     begun = {photo.parent: path.parent for photo, path in label_of.items() if path}
+    splits = {split: begun[x.parent] for x, split in members if split and x.parent in begun}
+    begun = {x.parent: splits[split] for x, split in members if split in splits} | begun
     names_for = cache(lambda folder: description.names or nearest_names(folder))
     categories = cache(lambda folder: _categories(names_for(folder)))
 
@@ -81,7 +83,25 @@ def read(tree: Tree, files: Sequence[Path]) -> Listing:
         notes += [f"photos {fate}: {len(photos):,}, such as {photo}" for photo in photos[:1]]
     if not all(map(names_for, begun.values())):
         notes.append("the classes go by their numbers: name them in data.yaml or classes.txt")
-    return Listing(entries, notes)
+    return Listing(entries, sorted(set(paired) - set(label_of)), notes)
+
+
+def _paired(tree: Tree, files: Sequence[Path], listed: Sequence[Path]) -> dict[Path, Path]:
+    """Each label file by its photo, which may be missing."""
+    if not tree.is_file:
+        pairs = pair_with_photos(tree.root, [x for x in files if x.suffix.lower() == ".txt"])
+    elif pairs := {path: photo for photo in listed if (path := _usual_label(photo))}:
+        # The description may be kept among other data sets, which are not searched without need.
+        others = (x for each in {path.parent for path in pairs} for x in files_in(each, (".txt",)))
+        pairs = {path: _photo_beside(path) for path in others if path not in pairs} | pairs
+    else:
+        pairs = pair_with_photos(tree.root, _label_files(Tree(tree.root, [".txt"]), True))
+    return {photo: x for x, photo in pairs.items() if photo.exists() or _starts_with_a_row(x)}
+
+
+def _photo_beside(path: Path) -> Path:
+    photos = [path.with_suffix(suffix) for suffix in IMAGE_SUFFIXES]
+    return next(filter(Path.exists, photos), photos[0])
 
 
 def _label_files(tree: Tree, is_described: bool) -> list[Path]:
@@ -110,16 +130,12 @@ def _description_file(tree: Tree, files: list[Path]) -> Path | None:
 
 
 def _members(
-    tree: Tree, description: Description, paired: Mapping[Path, Path]
+    tree: Tree, listed: dict[str, list[Path]], paired: Mapping[Path, Path]
 ) -> list[tuple[Path, str | None]]:
-    """Each photo with its split: by the description, else by lists, else by folders."""
+    """Each photo with its split: as listed, or else by its folder."""
     folders = dict.fromkeys(photo.parent for photo in paired)
     nearby = {*paired, *(x for folder in folders for x in files_in(folder, IMAGE_SUFFIXES))}
     by_folder = [(x, tree.split_of(x, paired.get(x, x))) for x in sorted(nearby)]
-    places = {split: [path] for split, path in lists_in(tree.root).items()} | description.splits
-    listed = {
-        split: [x for each in paths for x in _photos(each)] for split, paths in places.items()
-    }
     if not any(listed.values()):
         return by_folder
     # A test folder stays one, though the description may leave it out.
@@ -199,6 +215,6 @@ def _class(cell: str, names: Names | None) -> str:
     if not number.is_integer() or number < 0:
         raise ValueError(f"the class is {cell[:40]}, but must be a whole number from 0")
     if names and not names.by_number.get(int(number)):
-        known = f"0 to {max(names.by_number)}" if names.by_number else "none"
-        raise ValueError(f"class {cell[:40]} is unknown: {names.origin} names {known}")
+        known = f"has no name for it among its {len(names.by_number):,}, numbered from 0"
+        raise ValueError(f"class {cell[:40]} is unknown: {names.origin} {known}")
     return names.by_number[int(number)] if names else str(int(number))
