@@ -76,7 +76,9 @@ class Reduction:
 
     def sweep(self, layer: Convolution, pixels: int) -> Sweep | None:
         if layer.node.is_integer:
-            return layer.target.byte_sweep(layer.to_allow_for(self.runs(layer.weight)), pixels)
+            return layer.target.byte_sweep(
+                lambda: layer.to_allow_for(self.runs(layer.weight)), pixels
+            )
         return layer.target.float_sweep() if layer.machine.fused else None
 
     def runs(self, filters: Array) -> Array:
@@ -99,10 +101,10 @@ class _DenseKernel(Kernel):
         self.layer, self.reduction, self.dot = layer, reduction, reduction.dot
         self.tile, self.channels, self.sweep = tile, channels, sweep
         self.run_words = round_up(reduction.run_words, sweep.word_group if sweep else 1)
+        self.all_words = reduction.words // reduction.run_words * self.run_words
         self.lane_channels = self._lane_channels()
         self.records.add(self._packed_weights)
-        runs = reduction.words // reduction.run_words
-        self.word_bytes = self.records.record_bytes // (runs * self.run_words)
+        self.word_bytes = self.records.record_bytes // self.all_words
         self.row_steps = [access.row_step for access in layer.accesses()]
         self.ahead: Variable | None = None
         self.ahead_step = 0
@@ -184,6 +186,10 @@ class _DenseKernel(Kernel):
         )
         with self.holding_constants() if holds else nullcontext():
             self._finish(sums, [places for _, *places in pixels])
+        if self.sweep is not None:
+            # A Sweep reads one more group of words than there are, which must be inside the record.
+            words = self.all_words + self.sweep.word_group
+            self.records.record_bytes = max(self.records.record_bytes, words * self.word_bytes)
 
     def _broadcast(self, starts: Sequence[Value], sources: Sequence[Value]) -> list[list[Variable]]:
         sums = [[self.variable(start) for start in starts] for _ in sources]

@@ -111,4 +111,7 @@ class _TapsKernel(Kernel):
                 )
             ]
             sums = list(map(add, sums, products)) if sums else products
+            if pixels == 1 and column == group[-1][1]:
+                # With so few sums to overlap, LLVM would start more loads than there are registers.
+                sums = list(map(self.target.settle, sums))
         return sums

@@ -60,8 +60,9 @@ class Sweeper:
     ) -> None:
         self.code, self.sweep, self.tile, self.each_turn = code, sweep, tile, each_turn
         self.sums = {Sum(y, x): total for y, row in enumerate(sums) for x, total in enumerate(row)}
-        # LLVM needs a register or two to shuffle with.
-        self.free = code.target.registers * 15 // 16 - len(self.sums) * sweep.registers_per_sum
+        # LLVM needs a register or two to shuffle with, and more amid bursts of loads.
+        slack = code.target.registers // (8 if sweep.in_bursts else 16)
+        self.free = code.target.registers - slack - len(self.sums) * sweep.registers_per_sum
         self.carried: dict[Read, int] = {}
         for read, (first, *_) in _uses(self._steps(sweep.word_group)).items():
             if not self._has_room([*self.carried, read]):
@@ -125,16 +126,24 @@ class Sweeper:
         cursor.offset += words * WORD
         if words < code.target.lanes:
             # Two floats. Loaded as one double, they can come from an offset on any CPU.
-            return code.vector([code.load(F64, place, align=WORD)]).view(I32)
+            return code.vector_of([code.load(F64, place, align=WORD)]).view(I32)
         # In a burst, LLVM may pair the loads.
         value = code.load(I32.times(words), place, again=not self.sweep.in_bursts)
         if not code.target.loads_from_offsets:
             cursor.moved()
         return value
 
+    def _settle(self, name: Sum | Read, value: Value) -> Value:
+        """Each sum has a register of its own. Left to place them, LLVM sometimes runs out."""
+        target = self.code.target
+        if isinstance(name, Sum):
+            number = name.partial * len(self.sums) + name.pixel * self.tile.columns + name.column
+            return target.settle_in(value, target.registers - 1 - number)
+        return target.settle(value)
+
     def _turn(self, loaded: dict[Read, Value], words: int, is_last: bool) -> list[Value]:
         """Gives the next turn's carried loads."""
-        steps, settle = self._steps(words), self.code.target.settle
+        steps = self._steps(words)
         uses = _uses(steps)
         held: dict[Sum | Read, Value] = {place: total.get() for place, total in self.sums.items()}
         held.update(loaded.items())
@@ -161,8 +170,9 @@ class Sweeper:
                     load_next()
             # Settled both before and after, the instruction stays exactly where it is put.
             pinned = step.result if step.result in step.inputs else step.inputs[0]
-            held[pinned] = settle(held[pinned])
-            held[step.result] = settle(step.make(*(held[x] for x in step.inputs)))
+            held[pinned] = self._settle(pinned, held[pinned])
+            result = step.make(*(held[x] for x in step.inputs))
+            held[step.result] = self._settle(step.result, result)
             for read in step.inputs:
                 if isinstance(read, Read) and uses[read][-1] == index:
                     del held[read]

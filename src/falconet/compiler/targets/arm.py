@@ -2,7 +2,7 @@
 
 import ctypes
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
@@ -61,16 +61,18 @@ class AArch64(Neon):
     def byte_dot(self, runs: Array) -> Dot:
         return super().byte_dot(runs) if self.widens_products else _Sdot(self)
 
-    def byte_sweep(self, runs: Array, pixels: int) -> Sweep:
+    def byte_sweep(self, runs: Callable[[], Array], pixels: int) -> Sweep:
         if self.widens_products:
             return super().byte_sweep(runs, pixels)
-        if "i8mm" in self.features and pixels > 1 and runs.shape[2] > 1:
+        if "i8mm" in self.features and pixels > 1 and runs().shape[2] > 1:
             return _Matrices(read_words=4, spare=4, target=self)
         return ByLane(read_words=4, spare=6, multiply=_sdot)
 
     def float_sweep(self) -> Sweep:
-        # The Cortex-A53, which wants bursts, has no other features.
-        return ByLane(read_words=4, spare=6, multiply=add_products, in_bursts=not self.features)
+        if self.features:
+            return ByLane(read_words=4, spare=6, multiply=add_products)
+        # The Cortex-A53 wants its loads in long bursts, even at the price of a smaller tile.
+        return ByLane(read_words=4, spare=11, multiply=add_products, in_bursts=True)
 
     def multiply_bytes(self, a: Value, b: Value) -> Value:
         return _neon("smull.v8i16", I16.times(8), a, b)

@@ -42,7 +42,7 @@ class _Armv7Dialect(Dialect):
                 self.combine(result.times(0), operation, a.lane(lane), b.lane(lane))
                 for lane in range(a.type.lanes)
             ]
-            return a.code.vector(lanes)
+            return a.code.vector_of(lanes)
         if operation in ("udiv", "urem") and not _is_easy_divisor(b):
             return _divide(a, b)[operation == "urem"]
         return super().combine(result, operation, a, b)
@@ -70,7 +70,7 @@ def _divide(a: Value, b: Value) -> tuple[Value, Value]:
     code = a.code
     if a.type.lanes:
         pairs = [_divide(a.lane(lane), b.lane(lane)) for lane in range(a.type.lanes)]
-        return code.vector([x for x, _ in pairs]), code.vector([x for _, x in pairs])
+        return code.vector_of([x for x, _ in pairs]), code.vector_of([x for _, x in pairs])
     zeros = code.call(a.type, f"llvm.ctlz.{a.type.suffix}", a | 1, code.constant(BOOL, 0))
     quotient, rest = code.variable(a.like(0)), code.variable(a)
     with code.walk(a.type.bits - zeros, (a.type.bits - 1 - zeros, -1)) as (place,):

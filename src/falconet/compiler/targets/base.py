@@ -4,7 +4,7 @@ A word is 32 bits: one float, or four bytes. Kernels multiply vectors of words, 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import ClassVar
@@ -99,8 +99,9 @@ class Target(ABC):
     dialect: ClassVar[Dialect] = Dialect()
     # Where the byte multiplies are signed on both sides, memory holds each byte less 128.
     byte_offset: ClassVar[int] = 0
-    # How inline assembly asks for a vector register.
+    # How inline assembly asks for any vector register, and for one by its number.
     vector_constraint: ClassVar[str]
+    register_prefix: ClassVar[str]
     # Whether a broadcast can add an offset to its address, so that pixels share one register.
     broadcasts_from_offsets: ClassVar[bool] = False
     # Without these, int8 layers are multiplied as 16-bit values, and shifted by multiplying.
@@ -151,8 +152,8 @@ class Target(ABC):
         """A faster way than a Dot through a dense tile, where sums may be fused."""
         return None
 
-    def byte_sweep(self, runs: Array, pixels: int) -> Sweep | None:
-        """The same for these int8 weights, in tiles of so many pixels at most."""
+    def byte_sweep(self, runs: Callable[[], Array], pixels: int) -> Sweep | None:
+        """The same for the int8 weights that `runs` gives, in tiles of so many pixels at most."""
         return None
 
     def float_dot(self, fused: bool) -> Dot:
@@ -184,10 +185,11 @@ class Target(ABC):
 
         Left alone, LLVM starts every product of a tile early, and spills the sums to make room.
         """
-        constraint = f"={self.vector_constraint},0"
-        return vector.code.emit(
-            vector.type, f'call {vector.type} asm sideeffect "", "{constraint}"({vector})'
-        )
+        return _through_assembly(vector, self.vector_constraint)
+
+    def settle_in(self, vector: Value, register: int) -> Value:
+        """`settle`, in the vector register of this number."""
+        return _through_assembly(vector, f"{{{self.register_prefix}{register}}}")
 
     def multiply_bytes(self, a: Value, b: Value) -> Value:
         """The products of two vectors of int8, as int16."""
@@ -238,16 +240,16 @@ class Target(ABC):
         return [words.view(I32) for a, b in pairs for words in unpack(a.view(I16), b.view(I16))]
 
 
+def _through_assembly(vector: Value, constraint: str) -> Value:
+    call = f'call {vector.type} asm sideeffect "", "={constraint},0"({vector})'
+    return vector.code.emit(vector.type, call)
+
+
 def fits_shorts(weights: Array, axis: int) -> bool:
     """Whether int16 holds every sum along this axis of these weights times any signed bytes."""
-    # In pieces, a sum that is too long is soon found out, and a huge layer needs little memory.
-    for piece in np.array_split(weights, min(-(-weights.size // 2**16), len(weights))):
-        wide = piece.astype(np.int32)
-        # The highest sum is 127 times the positive weights and 128 times the negative ones.
-        size, total = np.abs(wide).sum(axis), wide.sum(axis)
-        if (255 * size + np.abs(total)).max() // 2 >= 2**15:
-            return False
-    return True
+    # The furthest sum is 128 times the weights of one sign and 127 times those of the other.
+    size, total = np.abs(weights).sum(axis, np.int32), weights.sum(axis, np.int32)
+    return bool((255 * size + np.abs(total)).max() // 2 < 2**15)
 
 
 def portable_multiply_high(a: Value, b: Value) -> Value:

@@ -20,11 +20,13 @@ from falconet.graph.headroom import in_words, longest_chain
 YIELD_HINT = 1
 # Words in one 16-bit sum. Other lengths would need too long a turn of the loop.
 _CHAINS = (8, 6, 4, 3, 2)
+_PIECE = 2**16
 
 
 @dataclass(frozen=True)
 class Neon(Target):
     vector_constraint = "w"
+    register_prefix = "q"
     byte_offset = 128
     shifts_with_saturation = True
     issues_in_order = True
@@ -38,8 +40,8 @@ class Neon(Target):
         # one pair of products always fits 16 bits.
         return _Chained(self, max(longest_chain(runs, self.registers // 8), 1))
 
-    def byte_sweep(self, runs: Array, pixels: int) -> Sweep:
-        return _Widening(read_words=4, spare=2, target=self, chain=_longest_safe_chain(runs))
+    def byte_sweep(self, runs: Callable[[], Array], pixels: int) -> Sweep:
+        return _Widening(read_words=4, spare=2, target=self, chain=_longest_safe_chain(runs()))
 
     @abstractmethod
     def add_pairs(self, sums: Value, shorts: Value) -> Value:
@@ -107,10 +109,14 @@ def _longest_safe_chain(runs: Array) -> int:
     pairs = in_words(runs, 2, axis=2).reshape(*runs.shape[:2], -1, 2)
     # Any channel may come to lie in any lane.
     orders = _views(pairs.shape[2] // 2).reshape(-1, 4).T
+    # In pieces, a chain that is too long is soon found out, and a huge layer needs little memory.
+    pieces = np.array_split(pairs, min(-(-pairs.size // _PIECE), len(pairs)))
 
     def is_safe(chain: int) -> bool:
-        chains = (in_words(pairs.take(order, axis=2), 2 * chain, axis=2) for order in orders)
-        return all(fits_shorts(weights, axis=3) for weights in chains)
+        # Where chains end with a vector or its half, all lanes sum the same products.
+        distinct = orders[:1] if chain in (2, 4, 8) else orders
+        ordered = (piece.take(order, axis=2) for piece in pieces for order in distinct)
+        return all(fits_shorts(in_words(x, 2 * chain, axis=2), axis=3) for x in ordered)
 
     return next(filter(is_safe, _CHAINS), 1)
 

@@ -1,0 +1,1 @@
+"""Estimates of the Arm kernels' speed from llvm-mca's models, for a machine that has no Arm CPU."""
