@@ -46,6 +46,11 @@ def test_the_default_boxes_are_the_published_ones(name, boxes, cells, each):
         assert (counts.parameters, round(counts.mult_adds / 1e6)) == published[name]
 
 
+def test_ssd300s_l2_norm_leaves_the_receptive_field_alone():
+    fields = {x.name: x.receptive_field for x in falconet.inspect("ssd300", width=0.06).layers}
+    assert fields["conv4_3"] == fields["detector.l2.divide"] == (92, 92)
+
+
 def test_faster_rcnn_on_vgg_has_the_papers_anchors_and_head():
     counts = falconet.inspect("faster_rcnn", backbone="vgg16")
     (anchors,) = counts.feature_maps
@@ -64,6 +69,14 @@ def test_the_command_shows_the_maps_and_compares_a_detector_with_a_classifier():
     assert "3,234" in run(inspect, ["mobilenet_v2", "ssdlite320"]).output
     record = json.loads(run(inspect, ["ssd", "--backbone", "resnet18", "--json"]).output)
     assert record["default_boxes"] == record["output_shapes"][0][0]
+
+
+def test_the_page_times_both_stages_and_lists_the_anchors(tmp_path):
+    page = tmp_path / "page.html"
+    counts = falconet.inspect("faster_rcnn", report=page, **SMALL["faster_rcnn"])
+    times = {layer.operation: layer.time_ms for layer in counts.layers}
+    assert times["RoI pool 6x6"] > 0
+    assert "128x128" in page.read_text("utf-8")
 
 
 @pytest.mark.parametrize("name", SMALL)

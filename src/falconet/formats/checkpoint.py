@@ -50,17 +50,18 @@ def fetch_from_torchvision(url: str) -> dict[str, Array]:
 
     name = url.rpartition("/")[2]
     # torchvision's own copy saves a download, and lets a machine without a network be served.
-    with suppress(OSError), Path(torch.hub.get_dir(), "checkpoints", name).open("rb") as file:
+    copy = Path(torch.hub.get_dir(), "checkpoints", name)
+    with suppress(OSError), copy.open("rb") as file:
         if _has_hash(file, name):
             return _read_state_dict(file, url)
     with tempfile.TemporaryFile() as file:
-        _download(url, file)
+        _download(url, file, copy)
         if not _has_hash(file, name):
             raise FalconetError(f"{url} arrived incomplete or altered: wrong SHA-256; {_WAY_OUT}")
         return _read_state_dict(file, url)
 
 
-def _download(url: str, file: _File) -> None:
+def _download(url: str, file: _File, copy: Path) -> None:
     from rich.console import Console
     from rich.progress import wrap_file
 
@@ -79,7 +80,9 @@ def _download(url: str, file: _File) -> None:
         ):
             shutil.copyfileobj(source, file)
     except (OSError, http.client.HTTPException) as error:
-        raise FalconetError(f"cannot download {url} ({error}); {_WAY_OUT}") from error
+        raise FalconetError(
+            f"cannot download {url} ({error}); save it as {copy}, {_WAY_OUT}"
+        ) from error
 
 
 def _has_hash(file: _File, name: str) -> bool:

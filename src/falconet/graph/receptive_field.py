@@ -79,11 +79,12 @@ def _through(graph: Graph, node: Node, inputs: Sequence[_Reach | None]) -> _Reac
     match op := node.op:
         case ops.Conv() if inputs[0]:
             kernel = op.extent(node.weights["weight"].shape[2:])
+            reach = _across(reach, 0)
             return _union([_slide(reach, before, after, kernel, op.stride, op.padding), *known[1:]])
         case ops.Pool():
             return _slide(reach, before, after, op.kernel, op.stride, op.padding)
         case ops.Pad() if len(before) == 3:
-            return _slide(reach, before, after, (1, 1), (1, 1), op.before[1:])
+            return _slide(_across(reach, 0), before, after, (1, 1), (1, 1), op.before[1:])
         case ops.Resize():
             return _resize(reach, op, before)
         case ops.Softmax():
@@ -121,7 +122,6 @@ def _slide(
     stride: ops.Pair,
     padding: Sequence[int],
 ) -> _Reach:
-    reach = _across(reach, 0)
     for side, axis in enumerate((1, 2)):
         starts = np.arange(after[axis]) * stride[side] - padding[side]
         taps = [starts + offset for offset in range(extent[side])]
