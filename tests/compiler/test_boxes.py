@@ -42,7 +42,7 @@ def tables_for(detector, columns, random, box_columns=4):
 SEARCHES = {
     **{
         f"softmax of {columns}": (Detector("softmax", True, "offsets", SSD_SCALE, GRIDS), columns)
-        for columns in (2, 4, 5, 9, 91, 130)
+        for columns in (2, 4, 5, 9, 21, 91, 130)
     },
     "few candidates": (Detector("softmax", False, "offsets", SSD_SCALE, GRIDS, 0.2, 3, 99), 8),
     "one box": (Detector("sigmoid", True, "offsets", SSD_SCALE, GRIDS, limit=1), 3),

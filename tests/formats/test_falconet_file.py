@@ -103,7 +103,7 @@ def test_a_failed_save_leaves_the_old_file_and_nothing_else(failure, path, monke
         ({"label_ids": ("one",)}, "1 label ids for 8 classes"),
         ({"labels": tuple(range(8))}, "Expected `str`"),
         ({"labels": ("\udce9",) * 8}, "surrogates"),
-        ({"task": "segment"}, "segment"),
+        ({"preprocessing": Preprocessing((0, 0, 0), (1, 1, 1), None, "cubic")}, "cubic"),
         ({"preprocessing": Preprocessing((0, 0, 0), (1, 0, 1))}, "std is"),
         ({"preprocessing": Preprocessing((0, np.nan, 0), (1, 1, 1))}, "mean is"),
         ({"preprocessing": Preprocessing((0, 0, 0), (1, 1, 1), 0)}, "resize is 0"),

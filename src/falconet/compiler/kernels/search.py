@@ -25,7 +25,9 @@ from falconet.graph.spec import Detector, Letterbox
 OUT = -(2**63)
 # The lists of kept boxes are read a vector at a time, and have this much room to spare.
 SPARE = 16
-_UNROLLED_VECTORS = 12
+# So many vectors take each step of a formula together, and hide each other's latency.
+_TOGETHER = 4
+_UNROLLED_GROUPS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,25 +118,22 @@ class SearchKernel(Kernel):
         self, start: Value, count: int, spare: float, change: Callable[[Value], Value] | None = None
     ) -> Iterator[tuple[Value, Value]]:
         """Emit a pass over `count` floats, giving their changed values and their positions."""
-        lanes = self.lanes
-        whole, rest = divmod(count, lanes)
-        positions = self.constants(I32, range(lanes))
+        lanes, group = self.lanes, self.lanes * _TOGETHER
 
-        def read(pointer: Value) -> Value:
-            values = self.load(F32.times(lanes), pointer)
-            return change(values) if change else values
+        def vectors(pointer: Value, first: Value, size: int) -> Iterator[tuple[Value, Value]]:
+            values = self.load(F32.times(round_up(size, lanes)), pointer)
+            for index, vector in enumerate((change(values) if change else values).split(lanes)):
+                inside = size - index * lanes
+                mask = [lane + lanes * (lane >= inside) for lane in range(lanes)]
+                yield vector.pick(mask, vector.like(spare)), first + index * lanes
 
-        if whole > _UNROLLED_VECTORS:
-            cursors = (start, 4 * lanes), (positions, lanes)
-            with self.walk(whole, *cursors) as (pointer, moved):
-                yield read(pointer), moved
-        else:
-            for first in range(0, whole * lanes, lanes):
-                yield read(start + 4 * first), positions + first
-        if rest:
-            values = read(start + 4 * whole * lanes)
-            mask = [lane + lanes * (lane >= rest) for lane in range(lanes)]
-            yield values.pick(mask, values.like(spare)), positions + whole * lanes
+        positions, done = self.constants(I32, range(lanes)), 0
+        if count > _UNROLLED_GROUPS * group:
+            with self.walk(count // group, (start, 4 * group), (positions, group)) as cursors:
+                yield from vectors(cursors[0], cursors[1], group)
+            done = count // group * group
+        for first in range(done, count, group):
+            yield from vectors(start + 4 * first, positions + first, min(group, count - first))
 
     def any(self, tests: Value) -> Value:
         return self.call(BOOL, f"llvm.vector.reduce.or.{tests.type.suffix}", tests)
@@ -216,7 +215,7 @@ def enter_rows(machine: Machine, search: Search) -> Part:
 
 def _softmax_rank(code: SearchKernel, scores: Value, row: Value, best: Value, top: Value) -> Value:
     def power(values: Value) -> Value:
-        result: Value = exp(code, values - top.splat(code.lanes))
+        result: Value = exp(code, values - top.splat(values.type.lanes))
         return result
 
     sums = code.variable(code.constant(F32.times(code.lanes), 0))

@@ -93,7 +93,8 @@ class _PickKernel(SearchKernel):
         def ranks(scores: Value) -> Value:
             if self.rules.scores == "softmax":
                 for term in (0, 4):
-                    scores -= self.load(F32, self.field("shifts", row * 8 + term)).splat(lanes)
+                    shift = self.load(F32, self.field("shifts", row * 8 + term))
+                    scores -= shift.splat(scores.type.lanes)
             return scores
 
         tie = self.field("ties", row * 4)
