@@ -9,12 +9,13 @@ from falconet.deploy.parity import Runner
 from falconet.errors import FalconetError
 from falconet.graph import ModelSpec
 
-# A header or a library of such a name would stand in for the system's own, or is a build target.
+# A header or a library of such a name would stand in for the system's own, or is a build target
+# or one of Kotlin's types.
 _TAKEN_NAMES = frozenset(
     """c m dl rt z log gcc android pthread system example all clean test install help jni java
     assert complex ctype errno features fenv float inttypes limits locale math memory sched setjmp
     signal stdarg stdbool stddef stdint stdio stdlib string strings threads time unistd wchar
-    windows index""".split()  # noqa: SIM905
+    windows index list int""".split()  # noqa: SIM905
 )
 
 
@@ -39,7 +40,7 @@ class Settings:
             )
         if self.name.lower() in _TAKEN_NAMES:
             raise FalconetError(
-                f"C or its tools already use the name {self.name!r}: choose another"
+                f"C, Kotlin or their tools already use the name {self.name!r}: choose another"
             )
 
 

@@ -96,7 +96,7 @@ def _template_values(library: Library, platform: Platform, settings: Settings) -
     credit = {"source": spec.provenance.source, "licence": spec.provenance.licence}
     return {
         "name": name,
-        "Name": name[0].upper() + name[1:],
+        "Name": "".join(word[0].upper() + word[1:] for word in name.split("_")),
         "NAME": name.upper(),
         "platform": platform,
         "shared": platform.shared_library(name),

@@ -51,7 +51,7 @@ def runners(
         pictures = [*map(Picture.of, photos)]
         most_input = max(len(weights or b""), *(len(x.data) for x in pictures))
         room = max(library.workspace_bytes(x.width, x.height) for x in pictures)
-        harness = calling.build_harness(library, platform, folder, work, most_input, room)
+        harness = calling.build_harness(spec, plan.name, platform, folder, work, most_input, room)
         return calling.call_harness(
             spec, [*command, harness], weights, cpu, pictures, options(conf)
         )

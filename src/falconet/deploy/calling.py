@@ -24,7 +24,7 @@ from falconet.vision.results import Classification, Detections
 
 _POINTER, _SIZE, _INT = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 # Each function's result, and then its parameters.
-_SIGNATURES: dict[str, tuple[Any, ...]] = {
+SIGNATURES: dict[str, tuple[Any, ...]] = {
     "load": (_INT, _POINTER, _SIZE, _POINTER, _SIZE, _INT),
     "workspace_size": (_SIZE, _INT, _INT),
     "predict": (_INT, _POINTER, _POINTER, _POINTER, _POINTER, _SIZE, _POINTER, _INT),
@@ -58,7 +58,7 @@ class Picture:
 def bind(path: Path, name: str) -> dict[str, Any]:
     """A shared library's functions, by their names without the prefix."""
     library, functions = ctypes.CDLL(str(path)), {}
-    for entry, (result, *parameters) in _SIGNATURES.items():
+    for entry, (result, *parameters) in SIGNATURES.items():
         functions[entry] = ctypes.CFUNCTYPE(result, *parameters)((f"{name}_{entry}", library))
     return functions
 
@@ -122,7 +122,8 @@ def call_here(
 
 
 def build_harness(
-    library: Library,
+    spec: ModelSpec,
+    name: str,
     platform: Platform,
     folder: Path,
     work: Path,
@@ -130,13 +131,12 @@ def build_harness(
     most_workspace: int,
 ) -> Path:
     """A static Linux program around the static library in `folder`."""
-    name = library.plan.name
     values: Mapping[str, object] = {
         "name": name,
         "NAME": name.upper(),
         "architecture": platform.baseline.architecture,
         "thread_functions": linking.THREAD_FUNCTIONS,
-        "output_bytes": _output_bytes(library.plan.spec),
+        "output_bytes": _output_bytes(spec),
         "most_input": most_input,
         "most_workspace": most_workspace,
     }

@@ -10,7 +10,7 @@ import numpy as np
 
 from falconet.errors import FalconetError
 from falconet.graph import Array, ModelSpec
-from falconet.runtime.model import Model
+from falconet.runtime.model import PRESENT, Model
 from falconet.vision.images import Pixels, read_pixels
 from falconet.vision.results import Detections, Result
 
@@ -18,6 +18,11 @@ from falconet.vision.results import Detections, Result
 DETECTOR_CONF = 0.005
 # Rounding may decide NMS either way for an overlap that is this near its threshold.
 _IOU_SLACK = 0.01
+# It may also swap two of Faster R-CNN's regions, or move one to other cells, and so change a few
+# boxes wholly. One box in so many may have no partner.
+_BOXES_PER_STRAY = 20
+# Boxes that overlap this much come from one candidate.
+_SAME_BOX = 0.9
 
 
 class ParityError(FalconetError):
@@ -141,7 +146,7 @@ def compare(spec: ModelSpec, expected: Answer, given: Answer, tolerance: Toleran
 
 def _match(spec: ModelSpec, one: Result, other: Result, tolerance: Tolerance, fault: str) -> Array:
     """Find each answer of `one` in `other`, unless rounding alone could have left it out."""
-    errors = []
+    errors, alone = [], []
     for row, (class_id, label) in enumerate(zip(one.class_id, one.label, strict=True)):
         alike = (other.class_id == class_id) & np.array([x == label for x in other.label], bool)
         scores = np.abs(other.confidence - one.confidence[row])
@@ -152,29 +157,34 @@ def _match(spec: ModelSpec, one: Result, other: Result, tolerance: Tolerance, fa
         if len(found):
             best = found[edges[found].argmin()]
             errors.append((scores[best], edges[best]))
-        elif not _is_borderline(spec, one, row, other, tolerance):
-            raise ParityError(f"{fault} {_describe(one, row)}")
+        elif not _is_at_cut(spec, one, row, other, tolerance):
+            alone.append(row)
+    if spec.detector and isinstance(one, Detections) and isinstance(other, Detections):
+        close = [x for x in alone if _is_close_call(spec.detector.iou, one[x], other, tolerance)]
+        # Boxes that are all a little out of place would each look like a close call.
+        alone = [x for x in alone if x not in close[: len(errors)]]
+        if len(spec.graph.outputs) > 2:
+            alone = alone[len(one) // _BOXES_PER_STRAY :]
+    if alone:
+        raise ParityError(f"{fault} {_describe(one, alone[0])}")
     return np.array(errors).reshape(-1, 2)
 
 
-def _is_borderline(
-    spec: ModelSpec, one: Result, row: int, other: Result, tolerance: Tolerance
-) -> bool:
-    score, detector = one.confidence[row], spec.detector
-    if detector is None:
-        absent = len(other) and one.class_id[row] not in other.class_id
-        return bool(absent and score <= other.confidence[-1] + tolerance.score)
-    assert isinstance(one, Detections)
-    assert isinstance(other, Detections)
-    cut = other.confidence[-1] if len(other) == detector.limit else DETECTOR_CONF
-    if score <= cut + tolerance.score:
-        return True
-    rivals = other[(other.class_id == one.class_id[row])]
-    overlap = _overlaps(rivals, one[row])
-    ahead = rivals.confidence - score
-    on_threshold = (np.abs(overlap - detector.iou) < _IOU_SLACK) & (ahead >= -tolerance.score)
-    # Of two overlapping candidates with all but equal scores, either may have suppressed the other.
-    tied = (overlap > detector.iou) & (overlap < 0.9) & (np.abs(ahead) <= tolerance.score)
+def _is_at_cut(spec: ModelSpec, one: Result, row: int, other: Result, tolerance: Tolerance) -> bool:
+    """Whether an answer's score is all but that at which `other` ends."""
+    if spec.detector is None:
+        cuts = [] if one.class_id[row] in other.class_id else [*other.confidence[-1:], PRESENT]
+    else:
+        cuts = [other.confidence[-1] if len(other) == spec.detector.limit else DETECTOR_CONF]
+    return any(abs(one.confidence[row] - cut) <= tolerance.score for cut in cuts)
+
+
+def _is_close_call(iou: float, box: Detections, other: Detections, tolerance: Tolerance) -> bool:
+    """Whether a box of `other` may have suppressed this one by a hair, of overlap or of score."""
+    rivals = other[other.class_id == box.class_id]
+    overlap, ahead = _overlaps(rivals, box), rivals.confidence - box.confidence
+    on_threshold = (np.abs(overlap - iou) < _IOU_SLACK) & (ahead >= -tolerance.score)
+    tied = (overlap > iou) & (overlap < _SAME_BOX) & (np.abs(ahead) <= tolerance.score)
     return bool((on_threshold | tied).any())
 
 

@@ -32,7 +32,7 @@ _CHECKSUM, _SIZE, _CODE_ID, _SETS = 8, 12, 16, 24
 # Code reaches its constants by 32-bit offsets.
 _MOST_BYTES = 2**31 - 2**26
 # A shorter column would cost more to point to than to repeat.
-_LEAST_COLUMN = 16
+_LEAST_COLUMN = 4
 _CRC_POLYNOMIAL = -0x12477CE0
 # Destination, item, rows, columns, the offset of each column's offset, and what those count from.
 _STEP = struct.Struct("<6I")

@@ -12,7 +12,7 @@ typedef void *object;
 
 #define METHOD(result, method, ...) \
     __attribute__((visibility("default"))) result \
-    Java_falconet_{{ Name | replace("_", "_1") }}_##method(environment env, object self, __VA_ARGS__)
+    Java_falconet_{{ Name }}_##method(environment env, object self, __VA_ARGS__)
 
 typedef struct { uint8_t *start; size_t size; } span;
 
