@@ -13,8 +13,10 @@ from falconet.graph import Array, Graph, Node, ops
 from falconet.graph.graph import in_best_order
 from falconet.training import operations
 from falconet.training.team import sum_over_team
+from falconet.zoo.published_ssd import L2_SCALE
 
 # A constant is as often part of a formula, such as an epsilon, as something that was learned.
+# SSD's scale on conv4_3 is the exception.
 _NOT_LEARNED = ("mean", "variance", "value")
 
 # A network's input, or one for each of its Input nodes.
@@ -35,7 +37,7 @@ class Layer(nn.Module):
         self.op, self.roles = node.op, tuple(node.weights)
         for role, values in node.weights.items():
             tensor = channels_last(torch.from_numpy(np.array(values, order="C")))
-            if role in _NOT_LEARNED:
+            if role in _NOT_LEARNED and node.name != L2_SCALE:
                 self.register_buffer(role, tensor)
             else:
                 self.register_parameter(role, nn.Parameter(tensor))

@@ -16,8 +16,9 @@ _QUIET = 0.1
 
 
 def separable(net: Builder, x: Tensor, channels: int, name: str, stride: int = 1) -> Tensor:
+    """Nothing comes between the two filters: a box's offsets need the depthwise one's sign."""
     with net.scope(name):
-        x = net.depthwise(x, stride=stride, norm=NORM, activation=RELU6)
+        x = net.depthwise(x, 5, stride=stride)
         return net.conv(x, channels, norm=NORM, activation=RELU6, name="project")
 
 

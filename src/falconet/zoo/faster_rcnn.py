@@ -11,7 +11,6 @@ from falconet.graph import (
     Array,
     Builder,
     Detector,
-    Graph,
     Letterbox,
     ModelSpec,
     Node,
@@ -19,7 +18,6 @@ from falconet.graph import (
     ops,
 )
 from falconet.graph.anchors import Point
-from falconet.graph.passes import without_training_heads
 from falconet.zoo import box_fitting
 from falconet.zoo.backbone import NEW_LAYERS, Backbone, FeatureMap
 from falconet.zoo.default_boxes import BOX_SCALE
@@ -63,7 +61,7 @@ def faster_rcnn(
     """
     design, backbone = design or FasterRcnnDesign(), Backbone(classifier)
     net, columns = backbone.builder(size, seed), len(labels) + 1
-    dense = _dense_layers(backbone)
+    dense = backbone.dense_layers(_PUBLISHED_STRIDE)
     features, hidden = _published(net, backbone) if dense else _light(net, backbone, design)
     grid = features.grid(size, _anchors(shapes, design.anchors_per_cell))
     with net.scope(NEW_LAYERS):
@@ -73,7 +71,7 @@ def faster_rcnn(
         shifts = net.apply(ops.Rows(4), shift_map, name="rpn.offsets")
         propose = ops.Proposals((grid,), size, design.candidates, design.proposals)
         regions = net.apply(propose, objects, shifts, name="proposals")
-        bins = _bins(backbone, dense[0]) if dense else (design.bins, design.bins)
+        bins = backbone.pooled_size(dense[0]) if dense else (design.bins, design.bins)
         pool = ops.RoiPool(bins, 1 / features.stride)
         x = net.apply(pool, features.tensor, regions, name="roi_pool")
         if not dense:
@@ -119,31 +117,6 @@ def _light(net: Builder, backbone: Backbone, design: FasterRcnnDesign) -> tuple[
         merged = pyramid(net, maps, design.channels)[0]
         x = separable(net, merged.tensor, design.channels, "features")
         return FeatureMap(x, merged.stride), separable(net, x, 2 * design.channels, "rpn.hidden")
-
-
-def _dense_layers(backbone: Backbone) -> list[Node]:
-    """fc6 to fc7, with their activations and dropout, if they read the pooled stride-16 map."""
-    graph = backbone.graph
-    linear = [node for node in graph.nodes if isinstance(node.op, ops.Linear)]
-    if len(linear) < 2 or _PUBLISHED_STRIDE not in backbone.maps:
-        return []
-    layers = list(graph.nodes[graph.nodes.index(linear[0]) : graph.nodes.index(linear[-1])])
-    if not all(isinstance(node.op, ops.Linear | ops.Activate | ops.Dropout) for node in layers):
-        return []
-    before = without_training_heads(Graph(graph.nodes, linear[0].inputs)).nodes
-    between = before[before.index(graph[backbone.maps[_PUBLISHED_STRIDE]]) + 1 :]
-    only_pools = ops.Pool | ops.Slice | ops.Concat | ops.Reshape | ops.Dropout
-    if not all(isinstance(node.op, only_pools) for node in between):
-        return []
-    return layers if min(_bins(backbone, linear[0])) > 1 else []
-
-
-def _bins(backbone: Backbone, fc6: Node) -> ops.Pair:
-    """The size of the map that the first fully connected layer reads."""
-    graph, name = backbone.graph, fc6.inputs[0]
-    while len(graph.shapes[name]) != 3:
-        name = graph[name].inputs[0]
-    return graph.shapes[name][1], graph.shapes[name][2]
 
 
 def _on_each_region(net: Builder, x: Tensor, layers: Sequence[Node], bins: ops.Pair) -> Tensor:

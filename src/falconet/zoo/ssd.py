@@ -27,11 +27,12 @@ class SsdDesign:
     boxes_per_cell: int = 1
     scores: Literal["softmax", "sigmoid"] = "sigmoid"
     iou: float = 0.6
+    box_scale: tuple[float, float, float, float] = (0.2, 0.2, 0.4, 0.4)
     pyramid: bool = True
     channels: int = 64
     layers: int = 2
     strides: tuple[int, ...] | None = None
-    wide: bool = False
+    wide: bool = True
 
     def __post_init__(self) -> None:
         if self.boxes_per_cell not in range(1, MAX_BOXES_PER_CELL + 1):
@@ -42,7 +43,7 @@ class SsdDesign:
 
 
 # The multibox loss matches by overlap alone, so it needs more shapes, and a background class.
-MULTIBOX = SsdDesign(boxes_per_cell=4, scores="softmax", iou=0.45)
+MULTIBOX = SsdDesign(boxes_per_cell=4, scores="softmax", iou=0.45, box_scale=BOX_SCALE)
 
 
 def ssd(
@@ -80,7 +81,7 @@ def ssd(
         "ssd",
         with_quiet_heads(net.build(scores, offsets), starts),
         msgspec.structs.replace(backbone.preprocessing, resize=None, interpolation="bilinear"),
-        Detector(design.scores, background, "offsets", BOX_SCALE, grids, design.iou),
+        Detector(design.scores, background, "offsets", design.box_scale, grids, design.iou),
         tuple(labels),
         provenance=classifier.provenance,
     )

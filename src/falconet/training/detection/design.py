@@ -1,6 +1,7 @@
 """A zoo detector, shaped for a data set: its input, its maps and its anchors."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -20,12 +21,13 @@ from falconet.zoo.faster_rcnn import FasterRcnnDesign, faster_rcnn
 from falconet.zoo.ssd import MULTIBOX, SsdDesign, ssd
 
 # The side in the input's pixels that small objects are given, room allowing.
-_SMALL_SIDE = {"ssd": 20, "faster_rcnn": 24}
+_SMALL_SIDE = {"ssd": 18, "faster_rcnn": 22}
 # The input has the area of a square of between these sides.
 _LEAST_SIDE, _MOST_SIDE = 224, 512
-_SMALL_SHARE = 0.05
+_SMALL_SHARE = 0.1
 _MOST_ASPECT = 4
-_MULTIPLE = 32
+_MULTIPLE = 16
+_MOST_REPEATS = 16
 
 
 def zoo_detector(
@@ -80,10 +82,16 @@ def fitted_input(samples: Sequence[BoxSample], small_side: float) -> Pair:
 
 
 def box_shapes(samples: Sequence[BoxSample], size: Pair, letterbox: Letterbox | None) -> Array:
-    """The (height, width) that each object to be learnt has in an input of this size."""
-    shapes = []
+    """The (height, width) of objects in an input of this size.
+
+    Every class counts alike in the score, so a rare one's shapes are repeated.
+    """
+    by_class = defaultdict(list)
     for sample in samples:
-        xyxy = sample.xyxy[~(sample.difficult | sample.crowd)]
         scale = np.divide(place_photo(sample.size, size, letterbox)[2:], sample.size)
-        shapes.append((xyxy[:, 2:] - xyxy[:, :2])[:, ::-1] * scale)
-    return np.concatenate(shapes)
+        shapes = (sample.xyxy[:, 2:] - sample.xyxy[:, :2])[:, ::-1] * scale
+        for index in np.flatnonzero(~(sample.difficult | sample.crowd)).tolist():
+            by_class[sample.labels[index]].append(shapes[index])
+    most = max(map(len, by_class.values()), default=0)
+    repeated = [own * min(most // len(own), _MOST_REPEATS) for own in by_class.values()]
+    return np.reshape([shape for own in repeated for shape in own], (-1, 2))

@@ -14,10 +14,10 @@ _LENGTH = {
     "thinned": (2.4e9, 24, 160),
     "scratch": (6e9, 60, 300),
 }
-# At a batch of 8.
-_RATE = 3e-3
+# At a batch of 4.
+_RATE = 8e-3
 # Of that rate, for pretrained layers and for any that no batch norm keeps steady.
-_GENTLE_PACE = 0.1
+_GENTLE_PACE = 0.04
 _PHOTOS_TO_ADAPT = 1000
 _VALIDATIONS, _MOST_SPACING = 8, 5
 
@@ -65,8 +65,8 @@ def default_epochs(origin: DetectorStart, photos: int) -> int:
 
 def default_batch(photos: int, processes: int) -> int:
     """Each photo holds many examples, so small batches do, and they give more steps."""
-    return max(min(photos // 128, 16 * processes), 8, processes)
+    return max(min(photos // 128, 16 * processes), 4, processes)
 
 
 def default_learning_rate(batch: int) -> float:
-    return _RATE * math.sqrt(batch / 8)
+    return _RATE * math.sqrt(batch / 4)

@@ -15,7 +15,6 @@ from falconet.training.start import trained_as
 
 
 def train_detector(origin: DetectorStart, material: BoxMaterial, run: Run) -> Record:
-    run = run.augmenting(DEFAULT_BOX_AUGMENTATIONS)
     settings, hardware, files = run.settings, run.hardware, run.files
     spec = trained_as(origin.spec, files.model.stem)
     spec = replace(spec, graph=without_training_heads(spec.graph))
@@ -23,13 +22,15 @@ def train_detector(origin: DetectorStart, material: BoxMaterial, run: Run) -> Re
         spec = replace(spec, label_ids=material.class_ids or spec.label_ids)
     origin, photos = replace(origin, spec=spec), len(material.samples)
     batch = int(settings.batch or recipe.default_batch(photos, hardware.team.size))
-    identity = run.identity(spec, material.fingerprint, material.teacher, batch)
+    identity = run.identity(
+        spec, material.fingerprint, material.teacher, batch, DEFAULT_BOX_AUGMENTATIONS
+    )
     new = Record(
         identity | {"loss": origin.loss or ""},
         recipe.default_epochs(origin, photos),
         recipe.default_learning_rate(batch),
     )
-    record, resumed = run.open(new)
+    record, settings, resumed = run.open(new)
     plan = recipe.BoxRecipe.of(origin, settings, photos, batch, record.epochs)
     task = Detection(origin, material, plan, hardware, files.model)
     Loop(

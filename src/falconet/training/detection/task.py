@@ -132,7 +132,7 @@ class Detection:
         self._settle(module, self._recipe.adapting & self._body.shapes.keys())
         samples, totals = self._material.validation, []
         found: list[Detections] = []
-        for batch in self._plain(samples):
+        for batch in self._batches(samples):
             outputs = module(batch.inputs, self._needs)
             totals.append(torch.stack(self._totals(outputs, batch)))
             for own in zip(*outputs[: len(self._body.outputs)], strict=True):
@@ -173,14 +173,16 @@ class Detection:
         return Detections(*found, [labels[index] for index in found.class_id.tolist()])
 
     def _settle(self, module: GraphModule, names: set[str] | frozenset[str]) -> None:
+        """On random views, as in training. Whole photos' statistics would bias the boxes' sizes."""
         order = np.random.default_rng(self._seed).permutation(len(self))[:_PHOTOS_TO_SETTLE]
-        batches = self._plain([self._samples[index] for index in order])
+        batches = self._batches([self._samples[index] for index in order], augmented=True)
         module.settle((batch.inputs for batch in batches), names)
 
-    def _plain(self, samples: Sequence[BoxSample]) -> Iterator[Batch]:
-        """Whole photos, in order, in even batches."""
+    def _batches(self, samples: Sequence[BoxSample], augmented: bool = False) -> Iterator[Batch]:
+        """In order, and of even size."""
         for part in np.array_split(np.arange(len(samples)), -(-len(samples) // _PLAIN_BATCH)):
-            yield self._batch(self._loader.load([samples[index] for index in part])())
+            seeds = [(self._seed, index, 2) for index in part] if augmented else None
+            yield self._batch(self._loader.load([samples[index] for index in part], seeds)())
 
     def _batch(self, scenes: Scenes) -> Batch:
         return Batch(self._frozen(scenes.pixels), scenes.objects)
