@@ -172,7 +172,7 @@ def _background(reading: Reading, kind: ScoreKind, scores: Array, classes: int |
     """A softmax needs a background, or every box would hold an object."""
     if reading.background is not None:
         return reading.background
-    columns = scores.shape[1]
+    columns = len(scores.T)
     if kind != "softmax" and not _sums_to_one(scores):
         return classes == columns - 1
     if kind == "probabilities" and np.median(scores[:, -1]) > _NEARLY_ALL:
