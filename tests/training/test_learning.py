@@ -14,7 +14,7 @@ from falconet.graph import Preprocessing
 from falconet.training import frozen, hardware
 from falconet.training.module import GraphModule
 from falconet.training.photos import PhotoCache, augmented, normalised, stretched
-from falconet.training.settings import AUGMENTATIONS, DEFAULT_AUGMENTATIONS
+from falconet.training.settings import AUGMENTATIONS, FINE_TUNING_AUGMENTATIONS
 from falconet.zoo import build
 
 # The image size, and the epochs: networks without shortcuts are slow to start.
@@ -184,8 +184,31 @@ def test_each_augmentation_acts_only_when_named():
         return any(view != picture for view in views)
 
     assert not changes(())
-    assert all(changes([name]) for name in AUGMENTATIONS)
-    assert not {"flip", "vflip", "colour"} & set(DEFAULT_AUGMENTATIONS)
+    assert all(changes([name]) for name in set(AUGMENTATIONS) - {"mirror"})
+    assert not {"flip", "vflip", "colour"} & set(FINE_TUNING_AUGMENTATIONS)
+
+
+def test_by_default_classes_that_mirror_each_other_are_learnt(tmp_path):
+    for split, numbers in (("train", range(16)), ("val", range(16, 22))):
+        for number in numbers:
+            ramp = np.random.default_rng(number).normal(np.linspace(30, 220, 24), 8, (20, 24))
+            for name, pixels in (("rising", ramp), ("falling", ramp[:, ::-1])):
+                path = tmp_path / "data" / split / name / f"{number}.png"
+                write(path, encode(pixels.clip(0, 255).astype(np.uint8)))
+    mirrored, flipped = (
+        train(
+            small_model(),
+            tmp_path / "data",
+            tmp_path,
+            epochs=12,
+            freeze=False,
+            force=True,
+            **options,
+        )
+        for options in ({}, {"augment": "flip"})
+    )
+    assert mirrored.validation.top1 == 1
+    assert mirrored.epochs[-1].validation_loss < 0.3 < flipped.epochs[-1].validation_loss
 
 
 def test_the_cache_keeps_to_its_bound(data):

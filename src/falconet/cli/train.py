@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 @click.option(
     "--augment",
     metavar="LIST",
-    help="none, or some of crop,light,rotate (the default) and flip,vflip,colour. "
+    help="none, or some of crop,light,rotate,erase,mirror (the default) and flip,vflip,colour. "
     "For detectors, some of crop,zoom,light,mirror (the default) and flip,vflip,colour.",
 )
 @click.option("--no-weights", "--scratch", is_flag=True, help="Train from scratch.")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from PIL import ImageOps
 from torch import Tensor
 
 from falconet.data import Sample
@@ -14,11 +15,12 @@ from falconet.evaluation.average_precision import mean_average_precision
 from falconet.formats.falconet_file import write_model
 from falconet.graph import SIGMOID, Array, Graph, ModelSpec, Node, ops
 from falconet.training import losses, surgery
+from falconet.training.dropping import Dropping
 from falconet.training.frozen import Frozen
 from falconet.training.hardware import Hardware
 from falconet.training.loop import Network, Step
 from falconet.training.material import Material
-from falconet.training.module import GraphModule
+from falconet.training.module import GraphModule, StandIns
 from falconet.training.photos import PhotoCache, augmented, normalised, stretched
 from falconet.training.recipe import Recipe, growing_sizes
 from falconet.training.teacher import Lesson, Teacher
@@ -32,12 +34,18 @@ _PHOTOS_TO_FIT_HEAD = 1024
 
 @dataclass(frozen=True)
 class Batch:
-    """`inputs` have been through the frozen layers. `truth` counts where a photo is `labelled`."""
+    """`inputs` have been through the frozen layers. `truth` counts where a photo is `labelled`.
+
+    A mirror may turn one class into another, so the labels of `mirrored` photos teach a head of
+    their own, which is not saved. The layers below learn from both.
+    """
 
     inputs: Tensor
     truth: Tensor
     labelled: Tensor
+    mirrored: Tensor
     lesson: Lesson | None
+    stand_ins: StandIns
 
 
 class Classification:
@@ -68,17 +76,22 @@ class Classification:
         self._early, self._body = surgery.split(graph, cut)
         self._frozen = Frozen(self._early, hardware, views)
         self._head = graph[graph.outputs[0]]
+        self._mirrors = "mirror" in (self._settings.augment or ())
+        self._dropping = None
+        if recipe.drops_at_random:
+            self._dropping = Dropping(self._body, self._head.inputs[0])
 
     def __len__(self) -> int:
         return len(self._samples)
 
     def new_module(self) -> GraphModule:
-        """The layers that learn. With a teacher, a last output guesses the teacher's features."""
+        """The layers that learn, then the mirror's head and a guess at the teacher's features."""
         graph = self._body
-        if self._teacher:
-            graph = surgery.append_linear(
-                graph, "hint", self._head.inputs[0], self._teacher.features
-            )
+        extra = {"mirror": len(self._spec.labels)} if self._mirrors else {}
+        for name, size in (
+            extra | ({"hint": self._teacher.features} if self._teacher else {})
+        ).items():
+            graph = surgery.append_linear(graph, name, self._head.inputs[0], size)
             graph = replace(
                 graph, auxiliary_outputs=(*graph.auxiliary_outputs, graph.nodes[-1].name)
             )
@@ -92,33 +105,43 @@ class Classification:
         # Only whole pretrained weights come with statistics that fit them.
         if self._recipe.normalises_by_batch == pretrained:
             self._settle(module, size)
-        if not pretrained:
-            return
+        if pretrained:
+            self._fit_head(module, self._head.name, size)
+        if pretrained and self._mirrors:
+            head = module.graph.nodes[len(self._body.nodes)]
+            self._fit_head(module, head.name, size, mirrored=True)
+
+    def _fit_head(
+        self, module: GraphModule, head: str, size: ops.Pair, mirrored: bool = False
+    ) -> None:
         features, targets = [], []
         photos = self._some(max(_PHOTOS_TO_FIT_HEAD, 16 * len(self._spec.labels)))
         with torch.no_grad(), self._hardware.mixed_precision():
-            for batch in self._plain(photos, size, answers=True):
+            for batch in self._plain(photos, size, answers=True, mirrored=mirrored):
                 features += module.eval()(batch.inputs, self._head.inputs)
                 targets.append(self._targets(batch))
         fitted = losses.fit_head(torch.cat(features).float(), torch.cat(targets), self._multi_label)
         for role, values in zip(("weight", "bias"), fitted, strict=True):
-            module.weights(self._head.name)[role].detach().copy_(values)
+            module.weights(head)[role].detach().copy_(values)
 
     def load(self, step: Step) -> Callable[[], Batch]:
         seeds = [(self._settings.seed, step.epoch, index, 1) for index in step.samples]
         samples = [self._samples[index] for index in step.samples]
-        return self._load(samples, self._size_at(step.fraction), self._teacher, seeds)
+        mirrored = [self._mirrors and (step.epoch + index) % 2 == 1 for index in step.samples]
+        return self._load(samples, self._size_at(step.fraction), self._teacher, mirrored, seeds)
 
     def cost(self, fraction: float) -> float:
         return math.prod(self._size_at(fraction))
 
     def loss(self, network: Network, batch: Batch) -> Tensor:
-        outputs = [output.float() for output in network(batch.inputs)]
+        outputs = [output.float() for output in network(batch.inputs, stand_ins=batch.stand_ins)]
         lesson, total = batch.lesson, torch.zeros_like(batch.labelled)
         if lesson:
             total += _FEATURE_WEIGHT * (outputs.pop() - lesson.features).square().mean(1)
+        mirrors = outputs.pop() if self._mirrors else outputs[0]
         for index, logits in enumerate(outputs):
-            loss = losses.label_loss(logits, batch.truth, self._multi_label)
+            own = torch.where(batch.mirrored[:, None], mirrors, logits)
+            loss = losses.label_loss(own, batch.truth, self._multi_label)
             if lesson:
                 taught = losses.distillation_loss(logits, lesson.logits, self._multi_label)
                 loss = torch.lerp(taught, loss, batch.labelled / 2)
@@ -161,19 +184,24 @@ class Classification:
         return torch.lerp(taught, batch.truth, batch.labelled[:, None])
 
     def _plain(
-        self, samples: Sequence[Sample], size: ops.Pair, answers: bool = False
+        self,
+        samples: Sequence[Sample],
+        size: ops.Pair,
+        answers: bool = False,
+        mirrored: bool = False,
     ) -> Iterator[Batch]:
         """Whole photos, in even batches. `answers` has the teacher see to unlabelled ones."""
         count = math.ceil(len(samples) / _PLAIN_BATCH)
         for part in (samples[first::count] for first in range(count)):
             asks = answers and not self._labelled.issuperset(part)
-            yield self._load(part, size, self._teacher if asks else None)()
+            yield self._load(part, size, self._teacher if asks else None, [mirrored] * len(part))()
 
     def _load(
         self,
         samples: Sequence[Sample],
         size: ops.Pair,
         teacher: Teacher | None,
+        mirrored: list[bool],
         seeds: Sequence[Sequence[int]] | None = None,
     ) -> Callable[[], Batch]:
         preprocessing, device = self._spec.preprocessing, self._hardware.device
@@ -181,6 +209,8 @@ class Classification:
 
         def view(index: int) -> list[Array]:
             photo = self._cache[samples[index].path]
+            if mirrored[index]:
+                photo = ImageOps.mirror(photo)
             if seeds:
                 photo = augmented(
                     photo, self._settings.augment or (), np.random.default_rng(seeds[index])
@@ -198,11 +228,16 @@ class Classification:
             truth = np.zeros((len(samples), len(self._spec.labels)), np.float32)
             for row in np.flatnonzero(labelled).tolist():
                 truth[row, list(self._data.class_ids(samples[row]))] = 1
+            stand_ins: StandIns = {}
+            if seeds and self._dropping:
+                stand_ins = self._dropping.stand_ins(self._dropping.factors(seeds).to(device))
             return Batch(
                 self._frozen(pixels)[0],
                 torch.from_numpy(truth).to(device),
                 pixels.new_tensor(labelled),
+                torch.tensor(mirrored, device=device),
                 teacher(*teachers) if teacher else None,
+                stand_ins,
             )
 
         return finish

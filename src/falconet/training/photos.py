@@ -20,6 +20,7 @@ _SPARE = 1.5
 _LEAST_AREA = 0.5
 _MOST_STRETCH = 1.2
 _MOST_LIGHT = 0.2
+_ERASED = 0.25
 _GREY = [128]
 _LUMA = (0.299, 0.587, 0.114)
 
@@ -75,6 +76,11 @@ def augmented(
     if "colour" in changes:
         photo = transforms.adjust_saturation(photo, random.uniform(0.6, 1.4))
         photo = transforms.adjust_hue(photo, random.uniform(-0.1, 0.1))
+    if "erase" in changes and random.random() < _ERASED:
+        patch = np.ceil(photo.size * random.uniform(0.15, 0.5, 2)).astype(int)
+        corner = random.integers(photo.size - patch + 1)
+        photo = photo.copy()
+        photo.paste(tuple(_GREY * 3), (*corner.tolist(), *(corner + patch).tolist()))
     return photo
 
 

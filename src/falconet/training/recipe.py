@@ -11,10 +11,10 @@ from falconet.training.surgery import runs_at
 Start = Literal["pretrained", "thinned", "scratch"]
 
 # Photos to see in all, and the most epochs to spend on that.
-_LENGTH = {"pretrained": (30_000, 30), "thinned": (60_000, 60), "scratch": (150_000, 100)}
+_LENGTH = {"pretrained": (54_000, 30), "thinned": (60_000, 60), "scratch": (150_000, 100)}
 _FEWEST_EPOCHS = {"pretrained": 4, "thinned": 10, "scratch": 30}
 # At a batch of 32, with batches normalised and without.
-_RATE = {"pretrained": (2e-3, 2e-4), "thinned": (3e-3, 5e-4), "scratch": (3e-3, 5e-4)}
+_RATE = {"pretrained": (3e-3, 2e-4), "thinned": (3e-3, 5e-4), "scratch": (3e-3, 5e-4)}
 # Up to what fraction of the run each share of the image's side is used.
 _GROWTH = ((0.3, 4 / 7), (0.6, 5 / 7), (1.0, 6 / 7))
 _SMALLEST_SIDE = 96
@@ -31,6 +31,11 @@ class Recipe:
     epochs: int
     normalises_by_batch: bool
     settings: Settings
+
+    @property
+    def drops_at_random(self) -> bool:
+        """Whole pretrained weights soon know the photos by heart, once they are free to adapt."""
+        return self.start == "pretrained" and self.normalises_by_batch
 
 
 def default_epochs(start: Start, photos: int) -> int:

@@ -1,6 +1,6 @@
 """A run, new or resumed: the recipe, the task and the loop put together."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from falconet.evaluation.records import Epoch
@@ -12,7 +12,7 @@ from falconet.training.files import RunFiles
 from falconet.training.hardware import Hardware
 from falconet.training.loop import Loop
 from falconet.training.material import Material
-from falconet.training.settings import DEFAULT_AUGMENTATIONS, Settings
+from falconet.training.settings import DEFAULT_AUGMENTATIONS, FINE_TUNING_AUGMENTATIONS, Settings
 from falconet.training.start import digest, for_classes
 from falconet.vision.streams import Progress
 
@@ -28,48 +28,53 @@ class Run:
     progress: Progress = None
     on_epoch: Callable[[Epoch], object] | None = None
 
-    def augmenting(self, default: tuple[str, ...]) -> "Run":
-        if self.settings.augment is not None:
-            return self
-        return replace(self, settings=replace(self.settings, augment=frozenset(default)))
-
     def identity(
-        self, spec: ModelSpec, data: str, teacher: ModelSpec | None, batch: int
+        self,
+        spec: ModelSpec,
+        data: str,
+        teacher: ModelSpec | None,
+        batch: int,
+        augment: Iterable[str],
     ) -> dict[str, str]:
-        """What must not change when a run is resumed."""
+        """What must not change when a run is resumed. `augment` is the default."""
+        augment = augment if self.settings.augment is None else self.settings.augment
         return {
             "model": digest(spec),
             "data": data,
             "teacher": digest(teacher) if teacher else "",
             "batch": str(batch),
-            "augment": ",".join(sorted(self.settings.augment or ())),
+            "augment": ",".join(sorted(augment)),
             "freeze": str(self.settings.freeze),
             "grow": str(self.settings.grow),
             "seed": str(self.settings.seed),
         }
 
-    def open(self, new: Record) -> tuple[Record, Checkpoint | None]:
-        """A resumed run may be given other epochs or another rate, and else keeps its own."""
-        resumed = self.files.resumed(new.identity, self.hardware) if self.resume else None
+    def open(self, new: Record) -> tuple[Record, Settings, Checkpoint | None]:
+        """A resumed run keeps its own epochs, rate and augmentation, where none are given."""
+        fixed = dict(new.identity)
+        if self.settings.augment is None:
+            del fixed["augment"]
+        resumed = self.files.resumed(fixed, self.hardware) if self.resume else None
         record = resumed.record if resumed else new
         record.epochs = int(self.settings.epochs or record.epochs)
         record.learning_rate = float(self.settings.learning_rate or record.learning_rate)
-        return record, resumed
+        augment = frozenset(record.identity["augment"].split(",")) - {""}
+        return record, replace(self.settings, augment=augment), resumed
 
 
 def train_classifier(spec: ModelSpec, start: recipe.Start, material: Material, run: Run) -> Record:
-    run = run.augmenting(DEFAULT_AUGMENTATIONS)
+    augment = FINE_TUNING_AUGMENTATIONS if start == "pretrained" else DEFAULT_AUGMENTATIONS
     settings, hardware, files = run.settings, run.hardware, run.files
     spec = for_classes(spec, files.model.stem, material.classes)
     photos = len(material.samples)
     batch = int(settings.batch or recipe.default_batch(photos, hardware.team.size))
     by_batch = recipe.normalises_by_batch(start, settings, photos, batch)
     new = Record(
-        run.identity(spec, material.fingerprint, material.teacher, batch),
+        run.identity(spec, material.fingerprint, material.teacher, batch, augment),
         recipe.default_epochs(start, photos),
         recipe.default_learning_rate(start, spec.graph, batch, by_batch),
     )
-    record, resumed = run.open(new)
+    record, settings, resumed = run.open(new)
     plan = recipe.Recipe(start, record.epochs, by_batch, settings)
     task = Classification(spec, material, plan, hardware, files.model)
     loop = Loop(

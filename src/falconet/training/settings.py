@@ -7,9 +7,10 @@ from numbers import Integral, Real
 
 from falconet.errors import FalconetError
 
-AUGMENTATIONS = ("crop", "light", "flip", "vflip", "rotate", "colour")
-# A mirror or a change of hue would turn some data sets' classes into one another.
+AUGMENTATIONS = ("crop", "light", "flip", "vflip", "rotate", "colour", "erase", "mirror")
+# A flip or a change of hue would turn some data sets' classes into one another.
 DEFAULT_AUGMENTATIONS = ("crop", "light", "rotate")
+FINE_TUNING_AUGMENTATIONS = (*DEFAULT_AUGMENTATIONS, "erase", "mirror")
 BOX_AUGMENTATIONS = ("crop", "zoom", "light", "colour", "mirror", "flip", "vflip")
 DEFAULT_BOX_AUGMENTATIONS = ("crop", "zoom", "light", "mirror")
 DEFAULT_CACHE_MB = 2000

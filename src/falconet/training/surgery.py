@@ -68,21 +68,32 @@ def with_new_heads(graph: Graph, classes: int) -> Graph:
     return Graph(graph.nodes, tuple(heads[:1]), tuple(heads[1:]))
 
 
+def residual_branches(graph: Graph) -> dict[str, str]:
+    """For each sum of two maps that both hang on the input, the one that took the longer way."""
+    depth: dict[str, float] = {}
+    branches = {}
+    for node in graph.nodes:
+        start = -np.inf if isinstance(node.op, ops.Constant) else 0
+        depths = [depth[name] for name in node.inputs]
+        depth[node.name] = 1 + max(depths, default=start)
+        if isinstance(node.op, ops.Binary) and node.op.kind == "add" and min(depths) > 0:
+            first, second = (graph.shapes[name] for name in node.inputs)
+            if first == second and len(first) == 3 and len(set(node.inputs)) == 2:
+                branches[node.name] = max(node.inputs, key=depth.__getitem__)
+    return branches
+
+
 def with_gentle_start(graph: Graph) -> Graph:
     """Random weights from which a deep network learns at once, as a shallow one does.
 
     Residual branches start small, and activations after a batch norm mostly open. Otherwise each
     layer scrambles the last one's output, and the first hundreds of steps go to undoing that.
     """
-    depth: dict[str, int] = {}
-    for node in graph.nodes:
-        depth[node.name] = 1 + max((depth[name] for name in node.inputs), default=0)
-    nodes = []
+    branches, nodes = set(residual_branches(graph).values()), []
     for node in graph.nodes:
         weights, reader = dict(node.weights), graph.only_reader(node.name)
         if isinstance(node.op, ops.BatchNorm) and reader:
-            adds = isinstance(reader.op, ops.Binary) and reader.op.kind == "add"
-            if adds and node.name == max(reader.inputs, key=depth.__getitem__):
+            if node.name in branches:
                 weights["weight"] = weights["weight"] * 0.1
             elif isinstance(reader.op, ops.Activate):
                 weights["bias"] = weights["bias"] + _OPENING
