@@ -1,0 +1,32 @@
+"""What shrinking a model works from. No photo of a test split is in it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from falconet.graph import Array, ModelSpec
+from falconet.quantization.comparison import Comparison
+from falconet.runtime.model import Model
+from falconet.training.detection.material import BoxMaterial
+from falconet.training.material import Material
+from falconet.vision.streams import Progress
+
+
+@dataclass(frozen=True)
+class Workshop:
+    """`photos` are to train on, with or without labels, and the float32 `original` teaches.
+
+    `inputs` are some of them as the network takes them, in batches of one, to measure it on.
+    `judge` compares a compiled model with the original, on photos that are in neither.
+    `epochs` is for each round of training: None leaves it to the recipe, and 0 forbids any.
+    """
+
+    original: ModelSpec
+    photos: Material | BoxMaterial
+    inputs: Sequence[Array]
+    judge: Callable[[Model], Comparison]
+    epochs: int | None = None
+    seed: int = 0
+    device: str | None = None
+    threads: int | None = None
+    on_step: Callable[[str], object] = lambda _: None
+    progress: Progress = None
