@@ -112,15 +112,22 @@ async function instantiate(bytes) {
   return instance.exports;
 }
 
+/** Whether all pixels have one alpha. Every frame is read, so this takes four at a time. */
+function hasEvenAlpha(words) {
+  const first = words[0];
+  let changes = 0, left = words.length;
+  for (; left > 3; left -= 4) {
+    changes |= (words[left - 1] ^ first) | (words[left - 2] ^ first);
+    changes |= (words[left - 3] ^ first) | (words[left - 4] ^ first);
+  }
+  while (left) changes |= words[--left] ^ first;
+  return changes >>> 24 === 0;
+}
+
 /** Transparent parts count as white. Alpha that is zero throughout is only padding. */
 function layOnWhite(pixels) {
   const words = new Int32Array(pixels.buffer, pixels.byteOffset, pixels.length / 4);
-  let all = -1, any = 0;
-  for (let index = 0; index < words.length; index++) {
-    all &= words[index];
-    any |= words[index];
-  }
-  if (all >>> 24 === 255 || any >>> 24 === 0) return;
+  if ([0, 255].includes(pixels[3]) && hasEvenAlpha(words)) return;
   for (let index = 0; index < pixels.length; index++) {
     pixels[index] = 255.5 - ((255 - pixels[index]) * pixels[index | 3]) / 255;
   }
