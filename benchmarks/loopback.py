@@ -19,7 +19,8 @@ BITS = 32
 def marked(number: int, width: int = 256, height: int = 64) -> Pixels:
     """A picture of the number's bits, as stripes that survive compression."""
     bits = (number >> np.arange(width) * BITS // width) & 1
-    return np.ascontiguousarray(np.broadcast_to(255 * bits[:, None], (height, width, 3)), np.uint8)
+    row = np.repeat(255 * bits, 3).astype(np.uint8)
+    return np.tile(row, height).reshape(height, width, 3)
 
 
 def read_mark(pixels: Pixels) -> int:

@@ -102,6 +102,8 @@ class Connection:
         self.has_timestamps = self.format != "mpjpeg" and not (
             self.container.format.flags & av.format.Flags.no_timestamps.value  # type: ignore[operator]
         )
+        # FFmpeg ends a transport stream's frame only two frames later, so it has no time to spare.
+        self.lags = self.format == "mpegts"
         self._rate = stream.guessed_rate or stream.average_rate or _USUAL_RATE
         self._time_base = stream.time_base or 1 / self._rate
         self._pixel_shape = stream.sample_aspect_ratio

@@ -48,7 +48,10 @@ class _Offer:
 
     def is_stale(self) -> bool:
         """Also when its successor is due within 10 ms, which is worth the wait."""
-        return time.monotonic() - self.moment > min(max(self.duration - 0.01, 0.02), _STALE)
+        patience = min(max(self.duration - 0.01, 0.02), _STALE)
+        if self.connection.lags:
+            patience = 0.005
+        return time.monotonic() - self.moment > patience
 
 
 def newest_frames(connection: Connection) -> Iterator[DecodedFrame]:
@@ -172,7 +175,7 @@ class _Feed:
             yield arrival
 
     def _decode(self) -> None:
-        clock, caught_up = Clock(), 0.0
+        clock, settled, caught_up = Clock(), 0.0, 0.0
         last: _Arrival | None = None
         for arrival in self._arrivals():
             connection = arrival.connection
@@ -180,7 +183,7 @@ class _Feed:
                 if last:
                     clock.resume(arrival.moment - last.moment)
                 self._stopped.wait(_SETTLE)
-                caught_up = time.monotonic()
+                settled = caught_up = time.monotonic()
             last = arrival
             try:
                 frames = connection.decoder.decode(arrival.packet)
@@ -191,6 +194,8 @@ class _Feed:
                 if not connection.has_timestamps:
                     stamp = Fraction(round(arrival.moment * 1000), 1000)
                 start = clock.tell(stamp, duration)
+            if connection.lags and arrival.moment < settled:
+                continue
             with self._changed:
                 now = time.monotonic()
                 if frames and (not self._backlog or now - caught_up > _CATCH_UP):
