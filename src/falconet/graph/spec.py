@@ -14,6 +14,8 @@ ScoreKind = Literal["softmax", "sigmoid", "probabilities"]
 BoxKind = Literal["offsets", "corners", "centres"]
 Triple = tuple[float, float, float]
 
+LUMA: Triple = (0.299, 0.587, 0.114)
+
 
 class Letterbox(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """The whole photo keeps its shape, at the centre or the top left. The rest is the colour
@@ -79,7 +81,8 @@ class ModelSpec:
 
     `labels` name the classes, and `label_ids` give each another key, such as its WordNet id. Either
     may be empty. Without `preprocessing`, a model runs on tensors only. Without a `detector` it
-    classifies.
+    classifies. A `compressed` model has few distinct weights, so its file and its exports hold
+    them entropy coded.
     """
 
     name: str
@@ -89,6 +92,7 @@ class ModelSpec:
     labels: tuple[str, ...] = ()
     label_ids: tuple[str, ...] = ()
     provenance: Provenance = field(default_factory=Provenance)
+    compressed: bool = False
 
     @property
     def task(self) -> Task:

@@ -16,21 +16,19 @@ from falconet.compiler.code import F32, F64, I8, I16, I32, I64, Value, join
 from falconet.compiler.kernels import convert
 from falconet.compiler.kernels.camera import SAMPLE_BYTES, convert_colours
 from falconet.compiler.kernels.kernel import Kernel, Machine, Part
-from falconet.compiler.memory import Access, Buffer, View, round_up
-from falconet.compiler.request import CAMERA_MARGIN, ROWS, TABLE_LANES, Request
+from falconet.compiler.kernels.photo_tables import Table, filter_table, lanes_from
+from falconet.compiler.memory import Access, Buffer, View
+from falconet.compiler.request import CAMERA_MARGIN, ROWS, Request
 from falconet.compiler.targets.base import unpack
 from falconet.graph.graph import Array
 from falconet.graph.placement import Placement, letterbox
-from falconet.graph.spec import Letterbox, Preprocessing
+from falconet.graph.spec import LUMA, Letterbox, Preprocessing
 
 # Weights have 14 fraction bits and samples 7, so a sum has 6.
-_WEIGHT_ONE = 2**14
 _SAMPLE_SHIFT = 7
 _SUM_SHIFT = 6
-_SUPPORT = {"linear": 1, "bilinear": 1, "bicubic": 2}
 # So many columns are finished together, as one vector for each row of each colour.
 _COLUMNS = 8
-_LUMA = (0.299, 0.587, 0.114)
 
 
 def prepare_photo(
@@ -49,29 +47,6 @@ def prepare_photo(
     groups = [x for x in np.array_split(np.arange(0, output.shape[1], ROWS), bands) if len(x)]
     code = _PhotoKernel(replace(machine, fused=False), preprocessing, output, groups, takes_frames)
     return code.part(Access(output.buffer), Access(request), share=1 / code.records.blocks)
-
-
-@dataclass(frozen=True)
-class _Table:
-    """A row of each output's first source position, then a row of weights for each tap.
-
-    The taps cover `span` positions: as many, unless two taps share a photo's only one.
-    """
-
-    start: Value
-    taps: Value | int
-    span: Value
-    row_bytes: int
-
-    @property
-    def end(self) -> Value:
-        return self.start + (self.taps + 1) * self.row_bytes
-
-    def first(self, output: Value | int) -> Value:
-        return self.start.code.load(I32, self.start + output * 4).to(I64)
-
-    def weights(self, output: Value) -> Value:
-        return self.start + output * 4 + self.row_bytes
 
 
 @dataclass(frozen=True)
@@ -109,8 +84,9 @@ class _PhotoKernel(Kernel):
             scratch = self.request[Request.SCRATCH] + band * self.request[Request.SCRATCH_PER_BAND]
             self.place = place = self._placement()
             height, width = self.request[Request.HEIGHT], self.request[Request.WIDTH]
-            down = self._table(scratch, height, place.top, place.height, self.height)
-            across = self._table(down.end, width, place.left, place.width, self.width)
+            kind = preprocessing.interpolation
+            down = filter_table(self, kind, scratch, height, place.top, place.height, self.height)
+            across = filter_table(self, kind, down.end, width, place.left, place.width, self.width)
             # Chroma is shared by pairs of columns.
             left = across.first(0) & (-2 if takes_frames else -1)
             columns = across.first(self.width - 1) + across.span - left
@@ -123,7 +99,7 @@ class _PhotoKernel(Kernel):
                 self._filter_across(across.end, across, left, rows, shown)
 
     def _read_photo(
-        self, left: Value, columns: Value, table: _Table, rows: list[Value], result: Value
+        self, left: Value, columns: Value, table: Table, rows: list[Value], result: Value
     ) -> None:
         self._read_plane(self._pixel_plane(left, columns), table, rows, result)
 
@@ -134,7 +110,7 @@ class _PhotoKernel(Kernel):
         return _Plane(request[Request.PIXELS] + left * step, request[Request.ROW_STRIDE], length)
 
     def _read_photo_or_frame(
-        self, left: Value, columns: Value, table: _Table, rows: list[Value], result: Value
+        self, left: Value, columns: Value, table: Table, rows: list[Value], result: Value
     ) -> None:
         """A frame's planes are filtered into the room beyond `result`, and converted from there."""
         request, step = self.request, self.request[Request.CHROMA_STEP]
@@ -158,7 +134,7 @@ class _PhotoKernel(Kernel):
             u, v = self.select(v_first, second, first), self.select(v_first, first, second)
             convert_colours(self, request, columns, (y, u, v), result)
 
-    def _read_plane(self, plane: _Plane, table: _Table, rows: list[Value], result: Value) -> None:
+    def _read_plane(self, plane: _Plane, table: Table, rows: list[Value], result: Value) -> None:
         # A photo too narrow for a vector is read byte by byte, never past its end.
         chunk = self.target.vector_bytes
         for size, condition in ((chunk, plane.length > chunk - 1), (1, plane.length < chunk)):
@@ -188,65 +164,13 @@ class _PhotoKernel(Kernel):
         )
         return Placement(top, left, height, width)
 
-    def _table(
-        self, start: Value, size: Value, corner: Value, scaled: Value, outputs: int
-    ) -> _Table:
-        widened = scaled if self.is_linear else self.maximum(size, scaled)
-        reach = _SUPPORT[self.preprocessing.interpolation]
-        span = self.minimum((widened * (2 * reach) + scaled - 1) // scaled, size)
-        row_bytes = round_up(outputs, TABLE_LANES) * 4
-        table = _Table(start, 2 if self.is_linear else span, span, row_bytes)
-
-        def spread(number: Value) -> Value:
-            return number.to(F64).splat(TABLE_LANES)
-
-        step = (spread(scaled) / spread(widened)).to(F32)
-        stretch, radius = spread(size) / spread(scaled), spread(widened * reach) / spread(scaled)
-        origin, last = spread(corner), spread(scaled - 1)
-        with self.loop(row_bytes // 4 // TABLE_LANES) as chunk:
-            lanes = self._lanes_from(chunk * TABLE_LANES, TABLE_LANES)
-            position = self.minimum(lanes, outputs - 1).to(F64) - origin
-            centre = (self.clamp(position, 0.0, last) + 0.5) * stretch
-            first = (centre - radius + 0.5).to(I32)
-            first = self.clamp(first, 0, (size - span).to(I32).splat(TABLE_LANES))
-            column = start + chunk * (4 * TABLE_LANES)
-            self.store(first, column)
-            self._store_weights(table, column, (first.to(F64) + 0.5 - centre).to(F32), step)
-        return table
-
-    def _lanes_from(self, first: Value, count: int) -> Value:
-        return first.to(I32).splat(count) + self.constants(I32, range(count))
-
-    def _store_weights(self, table: _Table, column: Value, distance: Value, step: Value) -> None:
-        weights = (column + table.row_bytes, table.row_bytes)
-        total = self.variable(distance.like(0))
-        with self.walk(table.taps, weights, (distance, distance.like(1))) as (pointer, offset):
-            total.add(self._filter(self.lanewise("fabs", offset * step)))
-            self.store(total.get(), pointer)
-        # Rounding the running total, not each weight, keeps a flat colour exactly as it is.
-        scale = float(_WEIGHT_ONE) / total.get()
-        so_far = self.variable(self.constant(I32.times(TABLE_LANES), 0))
-        with self.walk(table.taps, weights) as (pointer,):
-            reached = (self.load(distance.type, pointer) * scale + (_WEIGHT_ONE + 0.5)).to(
-                I32
-            ) - _WEIGHT_ONE
-            weight = (reached - so_far.get()) & 0xFFFF
-            self.store(weight | (weight << 16), pointer)
-            so_far.set(reached)
-
-    def _filter(self, x: Value) -> Value:
-        if self.preprocessing.interpolation != "bicubic":
-            return self.maximum(1.0 - x, 0.0)
-        near, far = (x * 1.5 - 2.5) * x * x + 1.0, ((x * -0.5 + 2.5) * x - 4.0) * x + 2.0
-        return self.select(x < 1.0, near, self.select(x < 2.0, far, 0.0))
-
     def _weight(self, pointer: Value, lanes: int) -> Value:
         if lanes == 1:
             return self.load(I16.times(1), pointer)
         return self.load(I32, pointer).splat(lanes // 2).view(I16)
 
     def _each_tap(
-        self, table: _Table, source: Value, step: Value, weight: Value
+        self, table: Table, source: Value, step: Value, weight: Value
     ) -> Iterator[list[Value]]:
         """Emit a pass over the taps, in which `source` moves by `step` and `weight` by a row."""
         if self.is_linear:
@@ -261,7 +185,7 @@ class _PhotoKernel(Kernel):
         return levels if self.is_linear else self.clamp(levels, 0, highest)
 
     def _filter_down(
-        self, plane: _Plane, size: int, table: _Table, rows: list[Value], result: Value
+        self, plane: _Plane, size: int, table: Table, rows: list[Value], result: Value
     ) -> None:
         stride, length, half = plane.stride, plane.length, max(size // 2, 1)
         tops = [table.first(row) for row in rows]
@@ -296,7 +220,7 @@ class _PhotoKernel(Kernel):
                 self.store(_zip(*pairs), result + (start + part * half) * (2 * ROWS))
 
     def _filter_across(
-        self, samples: Value, table: _Table, left: Value, rows: list[Value], shown: Value
+        self, samples: Value, table: Table, left: Value, rows: list[Value], shown: Value
     ) -> None:
         pixel_bytes = self.request[Request.PIXEL_STRIDE] * (2 * ROWS)
         samples += (0 - left) * pixel_bytes
@@ -344,7 +268,7 @@ class _PhotoKernel(Kernel):
                 words |= (levels ^ self.target.byte_offset) << 8 * plane
             self.store(words.resized(count), destination)
 
-    def _pixel(self, samples: Value, pixel_bytes: Value, table: _Table, column: Value) -> Value:
+    def _pixel(self, samples: Value, pixel_bytes: Value, table: Table, column: Value) -> Value:
         """One output column's levels, for four bytes of a pixel by four rows."""
         pixel = I16.times(4 * ROWS)
         total = self.variable(self.constant(pixel, 1 << _SUM_SHIFT - 1))
@@ -358,7 +282,7 @@ class _PhotoKernel(Kernel):
         """The network's input for some columns of a row, from their red, green and blue."""
         if self.output.shape[0] == 1:
             red, green, blue = (
-                colour * share for colour, share in zip(colours, _LUMA, strict=True)
+                colour * share for colour, share in zip(colours, LUMA, strict=True)
             )
             colours = [(red + green + blue + 0.5).to(I32).to(F32)]
         elif self.preprocessing.bgr:
@@ -366,7 +290,7 @@ class _PhotoKernel(Kernel):
         if self.padding is not None:
             top, left, height, width = self.place
             width = self.select((row + 1 > top) & (row < top + height), width, 0)
-            column = self._lanes_from(first - left, _COLUMNS)
+            column = lanes_from(first - left, _COLUMNS)
             inside = (column > -1) & (column < width.to(I32).splat(_COLUMNS))
             colours = [
                 self.select(inside, colour, level)

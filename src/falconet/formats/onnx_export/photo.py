@@ -6,8 +6,8 @@ import numpy as np
 
 from falconet.formats.onnx_export.writer import Operand, Writer
 from falconet.graph import Letterbox, Preprocessing, ops
+from falconet.graph.spec import LUMA
 
-_LUMA = np.reshape([0.299, 0.587, 0.114], (1, 3, 1, 1))
 # Pillow's filters, which at an edge spread their weight over the pixels that there are.
 _FILTERS: dict[str, dict[str, Any]] = {
     "linear": {"mode": "linear"},
@@ -40,7 +40,7 @@ def prepare_photo(
         x = out.add("Slice", x, start, out.add("Add", start, frame), [2, 3])
     x = out.add("Round", out.add("Clip", x, 0.0, 255.0))
     if channels == 1:
-        x = out.add("Round", out.add("Conv", x, _LUMA))
+        x = out.add("Round", out.add("Conv", x, np.reshape(LUMA, (1, 3, 1, 1))))
     elif steps.bgr:
         x = out.add("Gather", x, [2, 1, 0], axis=1)
 
