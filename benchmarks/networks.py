@@ -54,6 +54,10 @@ def _checksum(parts: Iterable[bytes | memoryview]) -> str:
     return f"{total:08x}"
 
 
+def quantizer_version() -> str:
+    return _checksum(path.read_bytes() for path in sorted((PACKAGE / "quantization").glob("*.py")))
+
+
 class Network:
     """A zoo network. The peers get it as ONNX, written from the graph that Falconet runs."""
 
@@ -104,8 +108,7 @@ class Imported(Network):
         if precision == "float32":
             return spec
         photos = find_data("imagenet/calibration")
-        sources = sorted((PACKAGE / "quantization").glob("*.py"))
-        name = f"int8-{_checksum(path.read_bytes() for path in sources)}.falconet"
+        name = f"int8-{quantizer_version()}.falconet"
         return load_spec(self.cached(name, lambda path: quantize(spec, photos, path)))
 
 

@@ -1,5 +1,6 @@
 """A graph as a float32 TFLite file, channels last and with activations fused as LiteRT likes."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -134,10 +135,20 @@ class _Writer:
                 return self.add("SLICE", [x, *bounds], shape)
             case ops.Transpose(order), [x]:
                 return _Tensor(x.index, shape, tuple(order.index(axis) for axis in x.order))
+            case ops.Rows(width), _:
+                maps = [self.arrange(x, CHANNELS_LAST) for x in inputs]
+                sizes = [(math.prod(x.shape) // width, width) for x in maps]
+                tables = [self.reshape(x, size) for x, size in zip(maps, sizes, strict=True)]
+                return self.add(
+                    "CONCATENATION", tables, shape, options=schema.ConcatenationOptionsT(1)
+                )
             case ops.Reshape(), [x]:
-                x = x if x.shape[1:] == (1, 1) else self.arrange(x)
-                return self.add("RESHAPE", [x, self.constant([1, *shape], "int32")], shape, plain)
+                return self.reshape(x if x.shape[1:] == (1, 1) else self.arrange(x), shape)
         raise NotImplementedError(f"the benchmarks cannot write {node.op} as TFLite")
+
+    def reshape(self, x: _Tensor, shape: ops.Shape) -> _Tensor:
+        size = self.constant([1, *shape], "int32")
+        return self.add("RESHAPE", [x, size], shape, tuple(range(len(shape))))
 
     def arrange(self, x: _Tensor, order: tuple[int, ...] | None = None) -> _Tensor:
         """`x` stored in `order`, which by default is the graph's own."""

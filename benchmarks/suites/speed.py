@@ -46,21 +46,21 @@ WINOGRAD = ("squeezenet1_1", "googlenet", "resnet18", "vgg16")
 
 def latency(network: Network, settings: Settings) -> Findings:
     threads = settings.threads
-    ours = [_ours(network, precision, threads) for precision in PRECISIONS]
+    ours = [our_entrant(network, precision, threads) for precision in PRECISIONS]
     timings = _time(network, [*ours, *peers.entrants(network, threads)], settings)
     yield from timings
     int8, float32, *others = timings
     int8_target, float_target = TARGETS[network.name]
-    yield _against_best("int8 against any peer", network, int8, others, int8_target)
+    yield against_best("int8 against any peer", network, int8, others, int8_target)
 
     floats = [timing for timing in others if timing.precision == "float32"]
     if network.name in MOBILENETS:
         named = [timing for timing in floats if timing.engine in ("ONNX Runtime", "OpenVINO")]
         measure = "float32 against ONNX Runtime and OpenVINO"
-        yield _against_best(measure, network, float32, named, float_target)
-        yield _speedup("float32 against float32 peers", float32, _fastest(floats))
+        yield against_best(measure, network, float32, named, float_target)
+        yield speedup("float32 against float32 peers", float32, fastest(floats))
     else:
-        yield _against_best("float32 against float32 peers", network, float32, floats, float_target)
+        yield against_best("float32 against float32 peers", network, float32, floats, float_target)
 
 
 def frame(network: Network, settings: Settings) -> Findings:
@@ -70,6 +70,7 @@ def frame(network: Network, settings: Settings) -> Findings:
     _, size, _ = model.input_shape
     assert model.spec.preprocessing
     short = model.spec.preprocessing.resize or size
+    assert isinstance(short, int)
     side = round(720 * size / short)
     crop = pixels[(720 - side) // 2 :, (1280 - side) // 2 :][:side, :side]
     cv2.setNumThreads(settings.threads)
@@ -94,16 +95,16 @@ def frame(network: Network, settings: Settings) -> Findings:
     yield from (ours, *others)
     for name, (_, target) in recipes.items():
         theirs = [timing for timing in others if timing.engine.startswith(f"{name} + ")]
-        yield _speedup(f"1280x720 frame to top-5, against {name}", ours, _fastest(theirs), target)
+        yield speedup(f"1280x720 frame to top-5, against {name}", ours, fastest(theirs), target)
 
 
 def two_threads(network: Network, settings: Settings) -> Findings:
     for precision in PRECISIONS:
-        entrants = [_ours(network, precision, threads) for threads in (2, 1)]
+        entrants = [our_entrant(network, precision, threads) for threads in (2, 1)]
         two, one = _time(network, entrants, settings)
         two.threads, one.threads = 2, 1
         yield from (two, one)
-        yield _speedup(f"two threads against one, {precision}", two, one, 1.7)
+        yield speedup(f"two threads against one, {precision}", two, one, 1.7)
 
 
 def avx2(network: Network, settings: Settings) -> Findings:
@@ -111,24 +112,29 @@ def avx2(network: Network, settings: Settings) -> Findings:
     if all(target.name != "avx2" for target in host_targets()):
         raise MissingInputError("this CPU has no AVX2")
     threads = settings.threads
-    entrants = [_ours(network, "int8", threads, "avx2"), open_vino.int8_entrant(network, threads)]
+    entrants = [
+        our_entrant(network, "int8", threads, "avx2"),
+        open_vino.int8_entrant(network, threads),
+    ]
     ours, theirs = _time(network, entrants, settings)
     yield from (ours, theirs)
-    yield _speedup("int8, both held to AVX2", ours, theirs, 1.0)
+    yield speedup("int8, both held to AVX2", ours, theirs, 1.0)
 
 
 def imported(network: Network, settings: Settings) -> Findings:
     """The zoo's network against the same checkpoint, exported by PyTorch and read back."""
     zoo = Network(network.name.removesuffix("_onnx"))
     for precision in PRECISIONS:
-        native = replace(_ours(zoo, precision, settings.threads), engine="Falconet's zoo")
-        timings = _time(network, [_ours(network, precision, settings.threads), native], settings)
+        native = replace(our_entrant(zoo, precision, settings.threads), engine="Falconet's zoo")
+        timings = _time(
+            network, [our_entrant(network, precision, settings.threads), native], settings
+        )
         yield from timings
         # Level, to within the noise of a run.
-        yield _speedup(f"imported against the zoo's, {precision}", timings[0], timings[1], 0.97)
+        yield speedup(f"imported against the zoo's, {precision}", timings[0], timings[1], 0.97)
 
 
-def _ours(
+def our_entrant(
     network: Network, precision: Precision, threads: int, target: str | None = None
 ) -> Entrant:
     model = Model(network.spec(precision), threads=threads, target=target)
@@ -136,8 +142,17 @@ def _ours(
 
 
 def _time(network: Network, entrants: Sequence[Entrant], settings: Settings) -> list[Timing]:
-    expected = _ours(network, "float32", settings.threads).run()
+    expected = our_entrant(network, "float32", settings.threads).run()
     cosines = [entrant.check(expected) for entrant in entrants]
+    return take_turns(network, entrants, cosines, settings)
+
+
+def take_turns(
+    network: Network,
+    entrants: Sequence[Entrant],
+    cosines: Sequence[float | None],
+    settings: Settings,
+) -> list[Timing]:
     times = race([entrant.run for entrant in entrants], settings.rounds)
     about = settings.suite, network.name, network.weights or "random"
     return [
@@ -146,11 +161,11 @@ def _time(network: Network, entrants: Sequence[Entrant], settings: Settings) -> 
     ]
 
 
-def _fastest(timings: Sequence[Timing]) -> Timing:
+def fastest(timings: Sequence[Timing]) -> Timing:
     return min(timings, key=attrgetter("ms"))
 
 
-def _speedup(measure: str, ours: Timing, theirs: Timing, target: float | None = None) -> Row:
+def speedup(measure: str, ours: Timing, theirs: Timing, target: float | None = None) -> Row:
     ratio = theirs.ms / ours.ms
     row = Row(measure, ours.network, ratio, f"{ratio:.2f}x: {ours.ms:.2f} ms against {theirs}")
     if target is not None:
@@ -158,10 +173,10 @@ def _speedup(measure: str, ours: Timing, theirs: Timing, target: float | None = 
     return row
 
 
-def _against_best(
+def against_best(
     measure: str, network: Network, ours: Timing, others: Sequence[Timing], target: float
 ) -> Row:
-    row = _speedup(measure, ours, _fastest(others), target)
+    row = speedup(measure, ours, fastest(others), target)
     peak = multiply_peak("int8" if ours.precision == "int8" else "float32") * ours.threads
     row.share_of_peak = mult_adds(network.graph) / (ours.ms / 1000) / peak
     needs_winograd = ours.precision == "float32" and network.name in WINOGRAD
