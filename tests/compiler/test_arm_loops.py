@@ -7,15 +7,18 @@ import pytest
 from support.machines import Compiled
 
 from benchmarks.arm.layers import compiled_layers
+from benchmarks.arm.loops import loops
 from benchmarks.arm.mca import CORES
+from falconet.compiler import backend
 from falconet.compiler.targets import TARGETS
 from falconet.compiler.targets.base import fits_shorts
 from falconet.graph import RELU6, Builder, Quantization, reference
 from falconet.quantization import quantize_graph, synthetic_calibration
+from falconet.runtime.peak import peak_loop
 
 BY_TARGET = {core.target_name: core for core in CORES.values()}
 # Some of MobileNetV2's: (inputs, outputs, side).
-POINTWISE = [(144, 24, 56), (384, 96, 14), (960, 160, 7)]
+POINTWISE = [(144, 24, 56), (384, 96, 14), (960, 320, 7)]
 # The most other instructions, for each multiply.
 OVERHEAD = {"neon": 0.55, "neon-dot": 0.4, "neon-i8mm": 0.85, "armv7": 0.95}
 
@@ -95,3 +98,12 @@ def test_every_length_of_chain_is_exact_at_its_limit(target, size):
     results = Compiled(graph, TARGETS[target]).run(batch)
     for result, expected in zip(results, reference.run(graph, batch), strict=True):
         np.testing.assert_array_equal(result, expected)
+
+
+@pytest.mark.parametrize("target", ["neon", "neon-dot", "neon-i8mm"])
+def test_the_peak_is_measured_with_the_kernels_own_multiply(target):
+    multiply = BY_TARGET[target].multiply("int8")
+    code, mult_adds = peak_loop(TARGETS[target], "int8")
+    loop, _ = loops(backend.assembly(TARGETS[target], {"peak": code}), [1])
+    assert loop.count(multiply.pattern) * multiply.mult_adds == mult_adds
+    assert loop.count(multiply.pattern) > 0.9 * len(loop.lines)

@@ -20,7 +20,9 @@ _ADDRESS_COST = 2
 # A CPU that issues in order loses more to a load.
 _SWEPT_LOAD_COST = 0.7
 # The loop's own instructions are spread over at least this many multiplies.
-_LEAST_TURN = 120
+_LEAST_TURN = 144
+# More would leave too few registers for loading ahead.
+_MOST_SWEPT_PIXELS = 7
 
 
 @dataclass(frozen=True)
@@ -120,7 +122,7 @@ class SweepChooser(TileChooser):
         return [x for x in (4, 8, 6, 3, 2, 1) if self._fits(self.sweep.pixel_group, x)]
 
     def _candidates(self, columns: int) -> Iterator[Tile]:
-        sweep, most = self.sweep, min(_MOST_POINTERS, min(self.row_counts) * self.width)
+        sweep, most = self.sweep, min(_MOST_SWEPT_PIXELS, min(self.row_counts) * self.width)
         for pixels in range(sweep.pixel_group, most + 1, sweep.pixel_group):
             if not self._fits(pixels, columns):
                 break
