@@ -37,12 +37,17 @@ def depthwise_taps(layer: Convolution) -> list[Part]:
 
 def _groups(filters: Array) -> list[list[Tap]]:
     """Taps are taken by pairs of rows, since the quantiser leaves room for those."""
+
+    def fit(taps: Sequence[Tap]) -> bool:
+        rows, columns = np.transpose(taps)
+        return fits_shorts(filters[:, rows, columns], axis=1)
+
     groups: list[list[Tap]] = []
-    for tap in sorted(np.ndindex(filters.shape[1:]), key=lambda tap: (tap[0] // 2, tap[1])):
-        roomy = (x for x in groups if fits_shorts(filters[:, *zip(*x, tap, strict=True)], axis=1))
+    for row, column in sorted(np.ndindex(filters.shape[1:]), key=lambda tap: (tap[0] // 2, tap[1])):
+        roomy = (taps for taps in groups if fit([*taps, (row, column)]))
         if (group := next(roomy, None)) is None:
             groups.append(group := [])
-        group.append((tap[0], tap[1]))
+        group.append((row, column))
     return [sorted(group) for group in groups]
 
 

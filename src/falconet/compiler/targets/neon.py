@@ -163,8 +163,8 @@ class _Widening(Sweep):
                 if products[shorts] == 2 * self.chain:
                     yield self._widen(shorts)
                     products[shorts] = 0
-                inputs = Read(word * columns + vector), read, *[shorts] * (products[shorts] > 0)
-                yield Step(shorts, partial(self._multiply, half), inputs)
+                weights, so_far = Read(word * columns + vector), [shorts] * (products[shorts] > 0)
+                yield Step(shorts, partial(self._multiply, half), (weights, read, *so_far))
                 products[shorts] = products.pop(shorts, 0) + 1
             if vector == columns - 1 and (word + 1) % self.read_words and word + 1 < words:
                 swap = views[word, 0] ^ views[word + 1, 0]
