@@ -83,6 +83,7 @@ def test_weights_that_python_reads_in_place_are_exported_too(tmp_path):
     x = net.linear(net.linear(net.flatten(net.input), 900, activation=RELU), 4)
     export = falconet.export(ModelSpec("wide", net.build(x), STEPS), tmp_path)
     assert export.parity == "passed"
+    assert not {"avx2-vnni", "neon-i8mm"} & {*export.cpus}
     assert 4 * 1200 * 900 < export.weights_bytes < 1.1 * 4 * 1200 * 900
 
 

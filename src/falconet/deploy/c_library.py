@@ -26,7 +26,7 @@ def export_c(spec: ModelSpec, settings: Settings, folder: Path) -> Bundle:
     _check(platform, settings)
     library = Library(
         spec,
-        platform.targets(settings.cpu),
+        platform.targets(settings.cpu, spec.precision),
         name,
         threads=settings.threads,
         any_weights=settings.external_weights,

@@ -7,11 +7,14 @@ from typing import Literal
 
 from falconet.compiler.targets import TARGETS, Target, choose_target
 from falconet.errors import FalconetError
+from falconet.graph import Precision
 
 System = Literal["linux", "android", "macos", "ios", "windows"]
 
 _X86 = ("avx512-vnni", "avx2-vnni", "avx2", "sse2")
 _ARM64 = ("neon-i8mm", "neon-dot", "neon")
+# In float32, each of these has the same kernels as the next.
+_FOR_BYTES_ONLY = ("avx2-vnni", "neon-i8mm")
 # Other names for `--cpu`. Each stands for the first of its kernel sets that the platform has.
 _CORES = {
     **dict.fromkeys(("cortex-a53", "cortex-a72", "cortex-a73", "pi3", "pi4"), ("neon", "armv7")),
@@ -49,10 +52,14 @@ class Platform:
         names = {"macos": f"lib{name}.dylib", "ios": None, "windows": f"{name}.dll"}
         return names.get(self.system, f"lib{name}.so")
 
-    def targets(self, cpu: str | None) -> list[Target]:
-        """All of the platform's kernel sets, or the one for `cpu`."""
+    def targets(self, cpu: str | None, precision: Precision = "int8") -> list[Target]:
+        """All of the platform's kernel sets that differ, or the one for `cpu`."""
         if cpu is None:
-            return [TARGETS[name] for name in self.cpus]
+            return [
+                TARGETS[name]
+                for name in self.cpus
+                if precision == "int8" or name not in _FOR_BYTES_ONLY
+            ]
         choices = {name: (name,) for name in self.cpus} | _CORES
         if self.is_host:
             choices["native"] = (choose_target().name,)

@@ -44,11 +44,11 @@ def convert_colours(
         code.load(I16, row + offset).splat(lanes) for offset in range(0, table[0, 0].nbytes, 2)
     )
     step = request[Request.CHROMA_STEP] * SAMPLE_BYTES
-    cursors = zip(
-        (*planes, result),
-        (count * SAMPLE_BYTES, *[step * (count // 2)] * 2, count * SAMPLE_BYTES * 3),
-        strict=True,
-    )
+    cursors: list[tuple[Value, Value | int]] = [
+        (planes[0], count * SAMPLE_BYTES),
+        *((plane, step * (count // 2)) for plane in planes[1:]),
+        (result, 3 * count * SAMPLE_BYTES),
+    ]
 
     def chroma(pointer: Value) -> Value:
         samples = [code.load(I16.times(ROWS), pointer + step * x) for x in range(count // 2)]

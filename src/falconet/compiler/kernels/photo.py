@@ -281,9 +281,7 @@ class _PhotoKernel(Kernel):
     def _planes(self, colours: list[Value], row: Value, first: Value) -> list[Value]:
         """The network's input for some columns of a row, from their red, green and blue."""
         if self.output.shape[0] == 1:
-            red, green, blue = (
-                colour * share for colour, share in zip(colours, LUMA, strict=True)
-            )
+            red, green, blue = (colour * share for colour, share in zip(colours, LUMA, strict=True))
             colours = [(red + green + blue + 0.5).to(I32).to(F32)]
         elif self.preprocessing.bgr:
             colours = colours[::-1]
