@@ -185,7 +185,7 @@ def layer(envelope, index):
 
 
 FAULTS = {
-    "upgrade Falconet": lambda e, t: e.update(version=3, model="anything", more=1),
+    "upgrade Falconet": lambda e, t: e.update(version=4, model="anything", more=1),
     "version is 0": lambda e, t: e.update(version=0),
     "Invalid value 'Lstm'": lambda e, t: layer(e, 1)["op"].update(op="Lstm"),
     "unknown field `shear`": lambda e, t: layer(e, 1)["op"].update(shear=1),

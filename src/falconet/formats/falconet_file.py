@@ -4,23 +4,27 @@ import hashlib
 import math
 import zlib
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save_file
+from safetensors.numpy import save, save_file
 
 from falconet.errors import FalconetError, GraphError
+from falconet.formats.falconet_compressed import compress_tensors, expand_tensors
 from falconet.formats.falconet_header import Header, encode, least_version, pack, unpack
 from falconet.graph import Array, ModelSpec
 from falconet.graph.ops import require
 from falconet.graph.verifier import verify, verify_detector, verify_preprocessing
 from falconet.storage import atomic_write
 
-VERSION = 2
+VERSION = 3
 _LFS_POINTER = b"version https://git-lfs"
 _KEY = "falconet"
 _STORED_TYPES = ("F32", "I8", "U8")
+# In place of the description, which a compressed file keeps among its tensors.
+_ELSEWHERE = b"null"
 
 
 class _Versioned(msgspec.Struct):
@@ -38,19 +42,31 @@ def write_model(spec: ModelSpec, path: Path) -> None:
     """Save a model. Whatever was at `path` stays until the new file is whole."""
     try:
         verify_model(spec)
-        header, tensors = pack(spec)
-        model = encode(header)
-        envelope = _Envelope(least_version(spec), _checksum(model, tensors), msgspec.Raw(model))
+        tensors, metadata = _contents(spec)
         with atomic_write(path) as draft:
             # safetensors makes a file that only its owner can read; a model gets the usual mode.
             draft.touch()
             mode = draft.stat().st_mode
-            save_file(tensors, draft, {_KEY: msgspec.json.encode(envelope).decode()})
+            save_file(tensors, draft, metadata)
             draft.chmod(mode)
     except OSError as error:
         raise FalconetError(f"cannot write {path}: {error.strerror}") from error
     except (GraphError, SafetensorError, UnicodeError, msgspec.MsgspecError) as error:
         raise FalconetError(f"cannot write {path}: {error}") from error
+
+
+def file_bytes(spec: ModelSpec) -> int:
+    """The size of the file that `write_model` would write."""
+    return len(save(*_contents(spec)))
+
+
+def _contents(spec: ModelSpec) -> tuple[dict[str, Array], dict[str, str]]:
+    header, tensors = pack(spec)
+    model = encode(header)
+    if spec.compressed:
+        model, tensors = _ELSEWHERE, compress_tensors(model, header, tensors)
+    envelope = _Envelope(least_version(spec), _checksum(model, tensors), msgspec.Raw(model))
+    return tensors, {_KEY: msgspec.json.encode(envelope).decode()}
 
 
 def read_model(path: Path) -> ModelSpec:
@@ -59,7 +75,10 @@ def read_model(path: Path) -> ModelSpec:
         envelope, tensors = _read_container(path)
         model = bytes(envelope.model)
         require(_checksum(model, tensors) == envelope.sha256, "its checksum does not match")
-        spec = unpack(msgspec.json.decode(model, type=Header), tensors)
+        if model == _ELSEWHERE:
+            spec = replace(unpack(*expand_tensors(tensors)), compressed=True)
+        else:
+            spec = unpack(msgspec.json.decode(model, type=Header), tensors)
         verify_model(spec)
     except OSError as error:
         raise FalconetError(f"cannot read {path}: {error.strerror or error}") from error

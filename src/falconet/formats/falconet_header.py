@@ -56,6 +56,8 @@ class Labels(msgspec.Struct, forbid_unknown_fields=True):
 
 def least_version(spec: ModelSpec) -> int:
     """The first version of the format that can hold the model, so that older releases read it."""
+    if spec.compressed:
+        return 3
     steps = spec.preprocessing
     needs_second = (
         spec.detector is not None
