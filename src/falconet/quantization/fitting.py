@@ -39,11 +39,9 @@ def fit_rounding(node: Node, steps: Array, covariance: Array, chain: int) -> tup
     units = usable_units(node, np.maximum(plain[:, None] * shares, floor[:, None]))
     exact = folded.reshape(len(weight), 1, size) / units[:, :, None]
 
-    spread = steps.astype(np.float64).repeat(groups * size // len(steps)).reshape(groups, size)
-    covariance = covariance / spread[:, :, None] / spread[:, None]
+    covariance = in_steps(covariance, steps)
     variances = np.einsum("gii->gi", covariance)
-    variances[:] = np.abs(variances) + _LEAST_VARIANCE + 1e-3 * variances.mean(axis=1)[:, None]
-    whole = _round_in_turn(exact.reshape(groups, -1, size), covariance, _chain_numbers(node, chain))
+    whole = _round_in_turn(exact.reshape(groups, -1, size), covariance, chain_numbers(node, chain))
     error = whole - exact.reshape(whole.shape)
     noise = ((error @ covariance.astype(np.float32)) * error).sum(axis=2)
     noise = (noise / variances.sum(axis=1)[:, None] * 12).reshape(units.shape)
@@ -54,7 +52,17 @@ def fit_rounding(node: Node, steps: Array, covariance: Array, chain: int) -> tup
     return Rounding(units[best], nudges.clip(-127, 127).astype(np.int8).ravel()), noise[best]
 
 
-def _chain_numbers(node: Node, chain: int) -> Array | None:
+def in_steps(covariance: Array, steps: Array) -> Array:
+    """The covariance of a layer's input bytes, from that of their values."""
+    groups, size, _ = covariance.shape
+    spread = steps.astype(np.float64).repeat(groups * size // len(steps)).reshape(groups, size)
+    covariance = covariance / spread[:, :, None] / spread[:, None]
+    variances = np.einsum("gii->gi", covariance)
+    variances[:] = np.abs(variances) + _LEAST_VARIANCE + 1e-3 * variances.mean(axis=1)[:, None]
+    return covariance
+
+
+def chain_numbers(node: Node, chain: int) -> Array | None:
     """For each weight of a row, the number of the 16-bit sum that it goes into."""
     if not chain:
         return None
@@ -66,14 +74,21 @@ def _chain_numbers(node: Node, chain: int) -> Array | None:
     return numbers[1:]
 
 
-def _round_in_turn(exact: Array, covariance: Array, chains: Array | None) -> Array:
-    """Whole numbers near `exact`, which is (groups, rows, size)."""
+def error_feedback(covariance: Array) -> tuple[Array, Array, Array]:
+    """The order in which to round a row's weights, and for each group and turn: what to add to the
+    weight of each earlier error, and the noise that missing that sum by 1 leaves."""
     order = np.argsort(-np.einsum("gii->i", covariance), kind="stable")
     # With covariance = U @ U.T and U upper triangular, column k of U weighs the errors before k.
     backwards = order[::-1]
     factor = np.linalg.cholesky(covariance[:, backwards][:, :, backwards])[:, ::-1, ::-1]
-    feedback = (factor / np.einsum("gii->gi", factor)[:, None]).astype(np.float32)
-    feedback = np.ascontiguousarray(feedback.transpose(0, 2, 1))
+    pivots = np.einsum("gii->gi", factor)
+    feedback = (factor / pivots[:, None]).astype(np.float32)
+    return order, np.ascontiguousarray(feedback.transpose(0, 2, 1)), np.square(pivots)
+
+
+def _round_in_turn(exact: Array, covariance: Array, chains: Array | None) -> Array:
+    """Whole numbers near `exact`, which is (groups, rows, size)."""
+    order, feedback, _ = error_feedback(covariance)
     wanted = np.ascontiguousarray(exact.transpose(0, 2, 1)[:, order])
     errors, whole = np.zeros_like(wanted), np.empty_like(wanted)
     budget = None if chains is None else _ChainBudget(wanted, chains[order])

@@ -42,7 +42,7 @@ def quantize_graph(
             node = replace(node, quantization=_output_quantization(graph, node, tensors, nodes))
         if is_filter(node) and (source := nodes[node.inputs[0]].quantization) is not None:
             if node.inputs[0] in shifts:
-                node = _without_shift(node, shifts[node.inputs[0]])
+                node = without_shift(node, shifts[node.inputs[0]])
             if node.name not in calibration.float_layers:
                 node = _integer_layer(graph, node, source, calibration)
         nodes[node.name] = node
@@ -70,7 +70,7 @@ def _output_quantization(
     return stored
 
 
-def _without_shift(node: Node, shift: Array) -> Node:
+def without_shift(node: Node, shift: Array) -> Node:
     """The layer, with a bias that undoes a known shift of each input channel."""
     weight = node.weights["weight"]
     gained = (weight * per_weight(node, shift)).reshape(len(weight), -1).sum(axis=1)

@@ -31,11 +31,14 @@ class Statistics:
     covariances: Mapping[str, Array]
 
 
-def gather(graph: Graph, traces: Iterable[Mapping[str, Array]]) -> Statistics:
-    """From one mapping a photo, of tensor names to batches of one."""
+def gather(graph: Graph, traces: Iterable[Mapping[str, Array]], effort: int = 1) -> Statistics:
+    """From one mapping a photo, of tensor names to batches of one.
+
+    More `effort` gives covariances to longer rows and more weights, from more patches.
+    """
     random = np.random.default_rng(0)
     lows, highs, means = (defaultdict[str, list[Array]](list) for _ in range(3))
-    moments = {node.name: _Moments(node) for node in _layers_to_fit(graph)}
+    moments = {node.name: _Moments(node, effort) for node in _layers_to_fit(graph, effort)}
     for trace in traces:
         for name, batch in trace.items():
             values = by_channel(batch)
@@ -55,30 +58,30 @@ def gather(graph: Graph, traces: Iterable[Mapping[str, Array]]) -> Statistics:
     )
 
 
-def _layers_to_fit(graph: Graph) -> list[Node]:
+def _layers_to_fit(graph: Graph, effort: int) -> list[Node]:
     layers = [
         node
         for node in graph.nodes
         if isinstance(node.op, ops.Conv) and positions(graph, node.name) > 1
-        if node.weights["weight"][0].size <= _LONGEST_FITTED_ROW
+        if node.weights["weight"][0].size <= _LONGEST_FITTED_ROW * effort
     ]
     layers.sort(key=lambda node: node.weights["weight"].size)
     totals = np.cumsum([node.weights["weight"].size for node in layers])
-    return layers[: np.count_nonzero(totals <= _MOST_FITTED_WEIGHTS)]
+    return layers[: np.count_nonzero(totals <= _MOST_FITTED_WEIGHTS * effort**2)]
 
 
 class _Moments:
     """Sums and sums of products of a convolution's input patches, at random positions."""
 
-    def __init__(self, node: Node) -> None:
-        self.node, self.count = node, 0
+    def __init__(self, node: Node, effort: int) -> None:
+        self.node, self.count, self._patches = node, 0, _PATCHES * effort
         shape = (groups_of(node), node.weights["weight"][0].size)
         self.sums, self.products = np.zeros(shape), np.zeros((*shape, shape[1]))
 
     def add(self, image: Array, shape: ops.Shape, random: np.random.Generator) -> None:
         op, kernel = self.node.op, self.node.weights["weight"].shape[2:]
         assert isinstance(op, ops.Conv)
-        chosen = random.choice(shape[1] * shape[2], min(_PATCHES, shape[1] * shape[2]), False)
+        chosen = random.choice(shape[1] * shape[2], min(self._patches, shape[1] * shape[2]), False)
         rows, columns = (
             (tap.ravel() * op.dilation[axis] - op.padding[axis])[:, None] + at * op.stride[axis]
             for axis, (tap, at) in enumerate(

@@ -38,19 +38,20 @@ _LEAST_SEARCHED = 16
 _WORTH_COMPILING = 10**9
 
 
-class Study:
+class Survey:
     """`inputs` are normalised float32 batches of one. `advance` is called as each is measured.
 
     A `detector` says what the outputs mean, so that errors are priced by what they do to its boxes.
+    `plain` rounds every weight to its nearest, and `covariances` are those of `gather`.
     """
 
     def __init__(
         self,
         graph: Graph,
         inputs: Sequence[Array],
-        preprocessing: Preprocessing | None = None,
         advance: Callable[[], object] = lambda: None,
         detector: Detector | None = None,
+        effort: int = 1,
     ) -> None:
         self._detector = detector
         self.graph = graph = for_inference(graph)
@@ -67,21 +68,52 @@ class Study:
         self._probes = min(max(_GRADIENT_MULT_ADDS // mult_adds(graph), _LEAST_PROBED), most)
 
         watched = [*self._owners, *(node.inputs[0] for node in graph.nodes if is_filter(node))]
-        seen = gather(graph, _traces(graph, list(dict.fromkeys(watched)), inputs, advance))
-        self._sensitivity = measure_sensitivity(graph, inputs[: self._probes], seen.means, detector)
-        self._plain = Calibration(
+        seen = gather(graph, _traces(graph, list(dict.fromkeys(watched)), inputs, advance), effort)
+        self.covariances = seen.covariances
+        self.sensitivity = measure_sensitivity(graph, inputs[: self._probes], seen.means, detector)
+        self.plain = Calibration(
             self._choose_scales(seen, inputs[: self._probes]),
             {node.name: _input_mean(graph, node, seen.means) for node in self._layers},
         )
+
+    def _choose_scales(self, seen: Statistics, inputs: Sequence[Array]) -> dict[str, Quantization]:
+        graph, ranges, limits = self.graph, {}, {}
+        for name in self._owners:
+            limits[name] = useful_range(graph, graph[name], seen.highs[name].max())
+            likely = likely_range(seen.lows[name], seen.highs[name], positions(graph, name))
+            ranges[name] = likely.clip(*limits[name])
+        enough = len(inputs) >= _LEAST_SEARCHED
+        channels = noisiest_channels(graph, ranges, self.sensitivity) if enough else {}
+        wider = with_room(graph, ranges, limits, self.sensitivity)
+        tensors = {name: range_quantization(bounds) for name, bounds in wider.items()}
+        for name, found in search_scales(graph, inputs, ranges, channels, self._detector).items():
+            tensors[name].scale[channels[name]] = found.scale
+            tensors[name].zero_point[channels[name]] = found.zero_point
+        return tensors
+
+
+class Study(Survey):
+    """A survey, with each layer's weights fitted for each of its chains."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        inputs: Sequence[Array],
+        preprocessing: Preprocessing | None = None,
+        advance: Callable[[], object] = lambda: None,
+        detector: Detector | None = None,
+    ) -> None:
+        super().__init__(graph, inputs, advance, detector)
+        graph = self.graph
         self._stored = {
             node.name: node.quantization
-            for node in quantize_graph(graph, self._plain, preprocessing).nodes
+            for node in quantize_graph(graph, self.plain, preprocessing).nodes
             if node.quantization is not None
         }
         self._roundings: dict[tuple[str, int], Rounding] = {}
         self._weight_noise = {
             node.name: {
-                chain: self._round_weights(node, chain, seen.covariances.get(node.name))
+                chain: self._round_weights(node, chain, self.covariances.get(node.name))
                 for chain in chains_to_try(graph, node)
             }
             for node in self._layers
@@ -91,7 +123,7 @@ class Study:
         """Each layer's rungs, with the noise that plain rounding of its input should cause."""
         return self._ladders(
             {
-                name: self._sensitivity.rounding[name] * np.square(stored.scale) / 12
+                name: self.sensitivity.rounding[name] * np.square(stored.scale) / 12
                 for name, stored in self._stored.items()
             }
         )
@@ -111,28 +143,13 @@ class Study:
     def calibration(self, rungs: Rungs) -> Calibration:
         chains = {name: rung.chain for name, rung in rungs.items() if rung.chain is not None}
         return replace(
-            self._plain,
+            self.plain,
             chains=chains,
             roundings={
                 key[0]: self._roundings[key] for key in chains.items() if key in self._roundings
             },
             float_layers=frozenset(rungs.keys() - chains.keys()),
         )
-
-    def _choose_scales(self, seen: Statistics, inputs: Sequence[Array]) -> dict[str, Quantization]:
-        graph, ranges, limits = self.graph, {}, {}
-        for name in self._owners:
-            limits[name] = useful_range(graph, graph[name], seen.highs[name].max())
-            likely = likely_range(seen.lows[name], seen.highs[name], positions(graph, name))
-            ranges[name] = likely.clip(*limits[name])
-        enough = len(inputs) >= _LEAST_SEARCHED
-        channels = noisiest_channels(graph, ranges, self._sensitivity) if enough else {}
-        wider = with_room(graph, ranges, limits, self._sensitivity)
-        tensors = {name: range_quantization(bounds) for name, bounds in wider.items()}
-        for name, found in search_scales(graph, inputs, ranges, channels, self._detector).items():
-            tensors[name].scale[channels[name]] = found.scale
-            tensors[name].zero_point[channels[name]] = found.zero_point
-        return tensors
 
     def _round_weights(self, node: Node, chain: int, covariance: Array | None) -> float:
         """Fit the layer's rounding where that is possible, and give the noise that is left."""
@@ -143,8 +160,8 @@ class Study:
             node = replace(node, quantization=self._stored.get(node.name))
             self._roundings[node.name, chain], shares = fit_rounding(node, steps, covariance, chain)
             noise *= shares
-        rows = (noise * self._sensitivity.rows[node.name]).reshape(groups, -1)
-        columns = self._sensitivity.columns[node.name] / steps.astype(np.float64) ** 2
+        rows = (noise * self.sensitivity.rows[node.name]).reshape(groups, -1)
+        columns = self.sensitivity.columns[node.name] / steps.astype(np.float64) ** 2
         return float(rows.sum(axis=1) @ columns.reshape(groups, -1).sum(axis=1))
 
     def _ladders(self, value_noise: Mapping[str, Array]) -> Ladders:
