@@ -15,6 +15,7 @@ from falconet.compiler.pipeline import generate
 from falconet.compiler.program import Program
 from falconet.compiler.targets import Target
 from falconet.deploy import loading, predicting
+from falconet.deploy.compressed_weights import write_compressed_weights
 from falconet.deploy.plan import KernelSet, Plan
 from falconet.deploy.weights_file import Piece, write_weights
 from falconet.errors import FalconetError
@@ -57,17 +58,21 @@ class Library:
 
         self.plan = plan = Plan(spec, name, baseline or targets[-1], sets, room, code_id)
         self.code_id = code_id.hex()
-        self.memory_bytes = plan.constants + max(x.constants_bytes for x in sets) + ALIGNMENT
-        self.weights = write_weights(
-            code_id,
-            [
-                [Piece(plan.labels, labels), *_constants(plan.constants, *parts)]
-                for parts in zip(sets, programs, borrowed, strict=True)
-            ],
-        )
+        unpacked_bytes = plan.constants + max(x.constants_bytes for x in sets) + ALIGNMENT
+        pieces = [
+            [Piece(plan.labels, labels), *_constants(plan.constants, *parts)]
+            for parts in zip(sets, programs, borrowed, strict=True)
+        ]
+        if spec.compressed:
+            self.weights, spare_bytes = write_compressed_weights(code_id, pieces)
+            # Other weights may have no zeros, and so need an index each.
+            spare_bytes += any_weights * (spare_bytes + room)
+        else:
+            self.weights, spare_bytes = write_weights(code_id, pieces), 0
+        self.memory_bytes = unpacked_bytes + spare_bytes
         entries = {
             **({"init": loading.init(plan)} if embeds else {}),
-            "load": loading.load(plan, self.memory_bytes, embeds, baseline is not None),
+            "load": loading.load(plan, unpacked_bytes, embeds, baseline is not None),
             "workspace_size": predicting.workspace_size(plan),
             "predict": predicting.predict(plan),
             "label": loading.label(plan),
@@ -155,7 +160,7 @@ def _code_id(
 ) -> bytes:
     """Covers all that the library's code and its header take for granted, and no name."""
     answers = len(class_labels(spec)), spec.detector is None and is_multi_label(spec)
-    digest = hashlib.sha256(repr((labels, answers)).encode())
+    digest = hashlib.sha256(repr((labels, answers)).encode() + b"compressed" * spec.compressed)
     for functions, one in zip(kernels, sets, strict=True):
         manifest = one.manifest
         places = (manifest.outputs, manifest.photo, manifest.ranking, manifest.boxes, one.pointers)

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Mapping
 from falconet.compiler import driver
 from falconet.compiler.code import I32, I64, POINTER, VOID, Value
 from falconet.compiler.memory import Region
+from falconet.deploy.compressed_weights import expand_weights, spare_bytes_wanted
 from falconet.deploy.function import Function
 from falconet.deploy.interface import ERROR_TEXTS, Error
 from falconet.deploy.plan import HAS_WORKERS, KERNEL_SET, SEAL, TEAM_TAKEN, WORKERS, Plan
-from falconet.deploy.weights_file import check_weights, unpack_weights
+from falconet.deploy.weights_file import check_weights, stated_size, unpack_weights
 
 
 def _seal(code: Function, plan: Plan, memory: Value) -> Value:
@@ -34,6 +35,7 @@ def each_set(code: Function, plan: Plan, chosen: Value) -> Iterator[int]:
 
 
 def load(plan: Plan, memory_bytes: int, embeds: bool, asks_system: bool) -> Function:
+    """Compressed weights are expanded in what the caller gives beyond `memory_bytes`."""
     size_t = plan.baseline.dialect.index
     code = Function(plan.baseline, I32, [POINTER, size_t, POINTER, size_t, I32])
     model, model_size, weights, weights_size, cpu = code.parameters
@@ -55,8 +57,13 @@ def load(plan: Plan, memory_bytes: int, embeds: bool, asks_system: bool) -> Func
     else:
         code.refuse(Error.ARGUMENT, is_own)
 
-    memory = code.aligned(model)
-    unpack_weights(code, weights, chosen, memory)
+    memory, plain = code.aligned(model), weights
+    if plan.spec.compressed:
+        wanted = spare_bytes_wanted(code, weights, len(plan.sets)) + memory_bytes
+        code.refuse(Error.TOO_SMALL, code.is_below(model_size, wanted))
+        plain = model + memory_bytes
+        expand_weights(code, weights, stated_size(code, weights), len(plan.sets), plain)
+    unpack_weights(code, weights, plain, chosen, memory)
     for index in each_set(code, plan, chosen):
         for slot, offset in plan.sets[index].pointers.items():
             code.store(memory + (plan.constants + offset), memory + (plan.constants + slot))

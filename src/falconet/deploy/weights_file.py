@@ -57,29 +57,60 @@ class Piece:
     matrices: Sequence[Matrix] = ()
 
 
-def write_weights(code_id: bytes, sets: Sequence[Sequence[Piece]]) -> bytes:
-    file = bytearray(_SETS + 8 * len(sets))
-    places: dict[bytes, int] = {}
+def head_bytes(sets: int) -> int:
+    return _SETS + 8 * sets
 
-    def stored(values: Array) -> int:
-        if (contents := values.tobytes()) not in places:
-            places[contents] = len(file)
-            file.extend(contents)
-        if len(file) > _MOST_BYTES:
-            raise FalconetError("the weights are over 2 GB, which is too large to export")
-        return places[contents]
 
-    for index, pieces in enumerate(sets):
+class WeightsWriter:
+    def __init__(self, sets: int) -> None:
+        self.file = bytearray(head_bytes(sets))
+        self._places: dict[bytes, int] = {}
+
+    def add_set(
+        self, index: int, pieces: Sequence[Piece], placed: Iterator[list[int]] | None = None
+    ) -> None:
+        """`placed` gives the offsets of the `int8_matrices`' columns, if the file has them."""
         steps = []
         for offset, item, matrix in (x for piece in pieces for x in _matrices(piece)):
-            columns = np.array([stored(x) for x in np.ascontiguousarray(matrix.T)], "<u4")
+            if placed is None or item == _Item.WORD:
+                columns = np.array([self._stored(x) for x in np.ascontiguousarray(matrix.T)], "<u4")
+            else:
+                columns = np.array(next(placed), "<u4")
             first = columns.min()
-            steps.append(_STEP.pack(offset, item, *matrix.shape, stored(columns - first), first))
-        struct.pack_into("<2I", file, _SETS + 8 * index, len(file), len(steps))
-        file.extend(b"".join(steps))
-    struct.pack_into("<8s2I8s", file, 0, MAGIC, 0, len(file), code_id)
-    struct.pack_into("<I", file, _CHECKSUM, zlib.crc32(memoryview(file)[_SIZE:]))
-    return bytes(file)
+            steps.append(
+                _STEP.pack(offset, item, *matrix.shape, self._stored(columns - first), first)
+            )
+        struct.pack_into("<2I", self.file, _SETS + 8 * index, len(self.file), len(steps))
+        self.file.extend(b"".join(steps))
+
+    def sealed(self, code_id: bytes) -> bytes:
+        file = self.file
+        struct.pack_into("<8s2I8s", file, 0, MAGIC, 0, len(file), code_id)
+        struct.pack_into("<I", file, _CHECKSUM, zlib.crc32(memoryview(file)[_SIZE:]))
+        return bytes(file)
+
+    def _stored(self, values: Array) -> int:
+        if (contents := values.tobytes()) not in self._places:
+            self._places[contents] = len(self.file)
+            self.file.extend(contents)
+        if len(self.file) > _MOST_BYTES:
+            raise FalconetError("the weights are over 2 GB, which is too large to export")
+        return self._places[contents]
+
+
+def write_weights(code_id: bytes, sets: Sequence[Sequence[Piece]]) -> bytes:
+    writer = WeightsWriter(len(sets))
+    for index, pieces in enumerate(sets):
+        writer.add_set(index, pieces)
+    return writer.sealed(code_id)
+
+
+def int8_matrices(pieces: Sequence[Piece]) -> Iterator[Array]:
+    return (x for piece in pieces for _, item, x in _matrices(piece) if item != _Item.WORD)
+
+
+def stated_size(code: Function, file: Value) -> Value:
+    return code.load(I32, file + _SIZE)
 
 
 def _matrices(piece: Piece) -> Iterator[tuple[int, _Item, Array]]:
@@ -135,9 +166,11 @@ def _crc(code: Function, start: Value, size: Value) -> Value:
     return total.get() ^ -1
 
 
-def unpack_weights(code: Function, file: Value, kernel_set: Value, memory: Value) -> None:
-    """Emit the loop over one set's steps."""
-    entry = file + (kernel_set * 8 + _SETS)
+def unpack_weights(
+    code: Function, head: Value, file: Value, kernel_set: Value, memory: Value
+) -> None:
+    """Emit the loop over one set's steps. A compressed file's `head` lies apart from the rest."""
+    entry = head + (kernel_set * 8 + _SETS)
     steps = file + code.unsigned(entry)
     with code.walk(code.unsigned(entry + 4), (steps, _STEP.size)) as (step,):
         offset, item, rows, columns, offsets, first = (
