@@ -51,6 +51,12 @@ class Comparison:
             self, labelled=labelled, float32_map=before, int8_map=after, points_lost=lost
         )
 
+    def accuracies(self) -> tuple[str | None, float | None, float | None]:
+        """The measure's name, and its value before and after. Without labels there is none."""
+        if self.int8_map is not None:
+            return "mAP", self.float32_map, self.int8_map
+        return None if self.int8_top1 is None else "top-1", self.float32_top1, self.int8_top1
+
     def shortfall(self, max_points_lost: float = MAX_POINTS_LOST) -> str | None:
         """Why the guard refuses this result, or None if it passes."""
         if self.points_lost is not None and self.points_lost > max_points_lost + 1e-9:

@@ -6,6 +6,7 @@ import random
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from typing import TypeVar
 
 from falconet.data import Sample
 from falconet.errors import FalconetError, MissingExtraError
@@ -14,6 +15,7 @@ from falconet.runtime.model import Model
 from falconet.vision.images import ImageError
 from falconet.vision.streams import OnError
 
+T = TypeVar("T")
 MOST_CALIBRATED = 200
 MOST_HELD_OUT = 500
 LEAST_GUARDED = 4
@@ -31,7 +33,7 @@ class Photo:
     sample: Sample
 
 
-def shuffled(samples: Iterable[Sample]) -> list[Sample]:
+def shuffled(samples: Iterable[T]) -> list[T]:
     """The same order on every run, and unrelated to names, classes or time."""
     order = list(samples)
     random.Random(0).shuffle(order)

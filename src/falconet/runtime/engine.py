@@ -91,7 +91,7 @@ class Engine:
         program = (cached_program if cache else compiled_program)(graph, options)
         self.threads, self.target = threads, options.target.name
         self.workspace_bytes = program.manifest.workspace_bytes
-        self._input_shape, self._manifest = graph.input_shape, program.manifest
+        self.input_shape, self._manifest = graph.input_shape, program.manifest
         self._preprocessing = preprocessing
         self._pool = _Pool(Executable(program, graph))
         weakref.finalize(self, self._pool.close)
@@ -101,14 +101,14 @@ class Engine:
         if (
             not isinstance(batch, np.ndarray)
             or batch.dtype != np.float32
-            or batch.shape[1:] != self._input_shape
+            or batch.shape[1:] != self.input_shape
         ):
             given = (
                 f"{batch.dtype} {batch.shape}"
                 if isinstance(batch, np.ndarray)
                 else type(batch).__name__
             )
-            expected = ", ".join(map(str, ("N", *self._input_shape)))
+            expected = ", ".join(map(str, ("N", *self.input_shape)))
             raise InputError(f"run takes a float32 array of shape ({expected}), not {given}")
         batch = np.ascontiguousarray(batch)
         results = [np.empty((len(batch), *x.shape), np.float32) for x in self._manifest.outputs]
@@ -190,7 +190,7 @@ class Engine:
         assert steps is not None
         pixels, colours = _readable(pixels, bgr)
         (height, width, _), (row_stride, pixel_stride, _) = pixels.shape, pixels.strides
-        room = scratch_bytes(self._input_shape, steps, height, width, pixel_stride)
+        room = scratch_bytes(self.input_shape, steps, height, width, pixel_stride)
         layout = (pixels.ctypes.data, width, height, row_stride, pixel_stride, *colours)
         REQUEST.pack_into(
             workspace.memory.data,
@@ -205,7 +205,7 @@ class Engine:
 
     def profile(self, repeats: int = 20) -> dict[str, float]:
         """Each layer's milliseconds on one thread."""
-        source = np.random.default_rng(0).standard_normal(self._input_shape, np.float32)
+        source = np.random.default_rng(0).standard_normal(self.input_shape, np.float32)
         return self._pool.use(lambda workspace: layer_times(workspace, source, repeats), alone=True)
 
 
