@@ -42,7 +42,7 @@ def zoo_detector(
     loss: Loss | None = None,
 ) -> DetectorStart:
     if name == "ssd":
-        size, loss = size or fitted_input(samples, _SMALL_SIDE[name]), loss or "quality"
+        size, loss = size or default_input(samples), loss or "quality"
         design = MULTIBOX if loss == "multibox" else SsdDesign()
         design = replace(design, boxes_per_cell=boxes_per_cell or design.boxes_per_cell)
         spec = ssd(backbone, size, classes, box_shapes(samples, size, None), design)
@@ -66,6 +66,11 @@ def _two_stages(
     is_fine = len(shapes) and np.quantile(box_fitting.sides(shapes), _SMALL_SHARE) < 48
     proposals = min(max(4 * max(len(sample.xyxy) for sample in samples), 50), 1000)
     return FasterRcnnDesign(anchors or 4, 10 * proposals, proposals, stride=8 if is_fine else 16)
+
+
+def default_input(samples: Sequence[BoxSample]) -> Pair:
+    """Of `ssd`."""
+    return fitted_input(samples, _SMALL_SIDE["ssd"])
 
 
 def fitted_input(samples: Sequence[BoxSample], small_side: float) -> Pair:
