@@ -12,9 +12,11 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from falconet.api.bench import Benchmark, bench
     from falconet.api.check import check
+    from falconet.api.compress import BudgetError, CompressReport, compress
     from falconet.api.convert import Conversion, convert
     from falconet.api.evaluate import evaluate
     from falconet.api.export import Export, export
+    from falconet.api.fit import fit
     from falconet.api.inspect import inspect
     from falconet.api.load import load
     from falconet.api.models import ZooEntry, models
@@ -41,6 +43,7 @@ if TYPE_CHECKING:
         Tensor,
     )
     from falconet.quantization.guard import AccuracyError
+    from falconet.report.fit_records import FitReport
     from falconet.report.records import Comparison, Inspection
     from falconet.runtime.model import Model
     from falconet.vision.drawing import draw
@@ -53,9 +56,11 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "api.bench": ("Benchmark", "bench"),
     "api.check": ("check",),
+    "api.compress": ("BudgetError", "CompressReport", "compress"),
     "api.convert": ("Conversion", "convert"),
     "api.evaluate": ("evaluate",),
     "api.export": ("Export", "export"),
+    "api.fit": ("fit",),
     "api.inspect": ("inspect",),
     "api.load": ("load",),
     "api.models": ("ZooEntry", "models"),
@@ -70,6 +75,7 @@ _EXPORTS = {
     "graph": ("Activation", "Builder", "Graph", "ModelSpec", "Preprocessing", "Tensor"),
     "graph.activations": ("HARD_SIGMOID", "HARD_SWISH", "RELU", "RELU6", "SIGMOID", "SILU"),
     "quantization.guard": ("AccuracyError",),
+    "report.fit_records": ("FitReport",),
     "report.records": ("Comparison", "Inspection"),
     "runtime.model": ("Model",),
     "vision.drawing": ("draw",),
@@ -91,15 +97,18 @@ __all__ = [
     "Benchmark",
     "BoxCheck",
     "BoxEvaluation",
+    "BudgetError",
     "Builder",
     "Classification",
     "Comparison",
+    "CompressReport",
     "Conversion",
     "DataCheck",
     "Detections",
     "Evaluation",
     "Export",
     "FalconetError",
+    "FitReport",
     "Frame",
     "Graph",
     "GraphError",
@@ -119,10 +128,12 @@ __all__ = [
     "ZooEntry",
     "bench",
     "check",
+    "compress",
     "convert",
     "draw",
     "evaluate",
     "export",
+    "fit",
     "inspect",
     "load",
     "models",

@@ -4,9 +4,11 @@ import click
 
 from falconet.cli.bench import bench
 from falconet.cli.check import check
+from falconet.cli.compress import compress
 from falconet.cli.convert import convert
 from falconet.cli.evaluate import evaluate
 from falconet.cli.export import export
+from falconet.cli.fit import fit
 from falconet.cli.inspect import inspect
 from falconet.cli.models import models
 from falconet.cli.output import complain
@@ -16,7 +18,20 @@ from falconet.cli.train import train
 
 
 @click.group(
-    commands=[predict, check, train, evaluate, quantize, export, bench, models, inspect, convert],
+    commands=[
+        predict,
+        check,
+        train,
+        evaluate,
+        quantize,
+        compress,
+        fit,
+        export,
+        bench,
+        models,
+        inspect,
+        convert,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="falconet", message="%(prog)s %(version)s")

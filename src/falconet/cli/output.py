@@ -26,6 +26,10 @@ def say(*lines: object) -> None:
     sys.stdout.flush()
 
 
+def print_step(step: str) -> None:
+    print(as_text(step), file=sys.stderr, flush=True)
+
+
 def complain(message: object, kind: str = "error") -> None:
     from falconet.vision.addresses import hide_secrets
 

@@ -62,7 +62,8 @@ def guard_accuracy(
     raise AccuracyError(
         f"int8 fails the accuracy guard on {comparison.photos} held-out photos: {shortfall}, with "
         f"{len(calibration.float_layers)} of {len(rungs)} layers in float32. The worst layers are "
-        f"{', '.join(map(repr, layers))}. Give more photos, or keep float32; --no-guard skips this",
+        f"{', '.join(map(repr, layers))}. Give more photos, keep float32, or let "
+        "`falconet compress MODEL DATA -o OUT` fine-tune it in int8; --no-guard skips this",
         layers,
     )
 
