@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 from support.box_training import block_data
@@ -16,6 +17,7 @@ from falconet.compression import budget, candidates
 from falconet.formats.falconet_file import read_model
 from falconet.graph import RELU, ops
 from falconet.graph.costs import mult_adds
+from falconet.training.checkpoint import Checkpoint
 from falconet.zoo import NETWORKS
 from falconet.zoo.registry import Network
 
@@ -105,6 +107,24 @@ def test_little_time_means_no_trials_and_one_epoch(data, tmp_path):
         )
     assert [trial.scores for trial in report.trials] == [()]
     assert falconet.load(report.output).labels == ("blue", "green", "red")
+
+
+def test_a_trial_is_not_replaced_by_a_worse_run(data, tmp_path, monkeypatch):
+    def train(spec, start, material, run, real=fit_training.train_classifier):
+        if run.files.model.stem == "final":
+            labels = replace(material.photos, classes=material.classes[::-1])
+            material = replace(material, photos=labels)
+        real(spec, start, material, run)
+        if run.files.model.stem == "final":
+            saved = Checkpoint.parse(run.files.checkpoint.read_bytes(), run.files.checkpoint)
+            saved.record.best = replace(saved.record.best, validation_score=-1)
+            saved.write(run.files.checkpoint)
+
+    monkeypatch.setattr(fit_training, "train_classifier", train)
+    report = falconet.fit(data, tmp_path / "a.falconet", max_latency=1.2, **QUICK)
+    assert read_model(tmp_path / "a.falconet").labels == ("blue", "green", "red")
+    (trial,) = (each for each in report.trials if each.candidate == report.chosen)
+    assert report.float32_accuracy == pytest.approx(trial.scores[-1])
 
 
 def test_a_miss_is_kept_under_another_name(data, tmp_path, monkeypatch):

@@ -118,16 +118,12 @@ def fit(
                 material, weights, budget, seconds, seed, journal, hardware, on_step, progress
             )
             if not journal.entries.candidates:
-                search = Search(
-                    partial(untrained, material), largest, budget, latency_threads, on_step
-                )
-                end = journal.seconds + _MEASURING_SHARE * seconds
-                journal.entries.candidates = search.candidates(names, lambda: journal.seconds > end)
-                trainer.clear()
+                build = partial(untrained, material)
+                _start(trainer, Search(build, largest, budget, latency_threads, on_step), names)
             try:
-                chosen = journal.entries.candidates[trainer.winner()]
+                chosen = journal.entries.candidates[winner := trainer.winner()]
                 teacher = trainer.teacher(chosen, largest)
-                trained = replace(trainer.finalist(chosen, teacher), name=path.stem)
+                trained = replace(trainer.finalist(winner, teacher), name=path.stem)
             finally:
                 journal.save()
         shop = open_workshop(
@@ -146,7 +142,7 @@ def fit(
             missed = budget.shortfalls(report.after) + too_much_lost(report.check, max_points_lost)
             if os.path.lexists(path) and not force:
                 missed.append(f"another program has written {path}")
-            taught_by = TEACHER_NETWORK if teacher else None
+            taught_by = TEACHER_NETWORK if teacher and journal.entries.teaches else None
             report = replace(report, teacher=taught_by, shortfalls=tuple(missed))
             if missed:
                 report = replace(report, output=str(draft.rename(unused_name(path))))
@@ -189,6 +185,15 @@ def _networks(given: str | Sequence[str]) -> tuple[str, ...]:
     for name in names:
         find(name)
     return names
+
+
+def _start(trainer: "Trainer", search: Search, networks: Sequence[str]) -> None:
+    journal, began, worked = trainer.journal, trainer.journal.seconds, time.process_time()
+    end = began + _MEASURING_SHARE * trainer.seconds
+    journal.entries.candidates = search.candidates(networks, lambda: journal.seconds > end)
+    # Other work on the machine will slow the first trial as it slowed this.
+    journal.entries.pace = max((journal.seconds - began) / (time.process_time() - worked + 0.1), 1)
+    trainer.clear()
 
 
 def _shrunk(shop: Workshop, trainer: "Trainer", threads: int, max_points_lost: float) -> ModelSpec:

@@ -1,6 +1,7 @@
 """The training that `fit` does: short trials, a teacher and the finalist, each in its time."""
 
 import math
+import shutil
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -96,7 +97,6 @@ class Trainer:
                     entries.courses.setdefault(name, Course(first.photos, first.epochs))
                 views = share * self.seconds / cost
                 score = self._learn(name, candidate.title, self._choice(candidate), views, length)
-                self.files(name).model.unlink(missing_ok=True)
                 over = self.budget.shares(candidate.costs).get("file_bytes", 0) - 1
                 merits[index] = score - _SHARING_LOSS * max(over, 0)
             left = sorted(left, key=lambda x: -merits[x])[: math.ceil(len(left) * _SURVIVING)]
@@ -110,7 +110,8 @@ class Trainer:
         if entries.teaches is None:
             is_larger = work > 1.5 * student.costs.mult_adds
             enough = views >= _LEAST_TEACHER_VIEWS * self._least_views
-            entries.teaches = bool(self.weights) and is_larger and enough
+            in_time = self.journal.seconds < self.seconds / 2
+            entries.teaches = bool(self.weights) and is_larger and enough and in_time
         if not entries.teaches:
             return None
         choice = self._model(TEACHER_NETWORK, 1, size)
@@ -120,15 +121,24 @@ class Trainer:
         trials = [x.score or 0 for name, x in entries.courses.items() if name.startswith("trial")]
         return read_model(self.files("teacher").model) if score > max(trials, default=0) else None
 
-    def finalist(self, candidate: Candidate, teacher: ModelSpec | None) -> ModelSpec:
-        """It gets all the time that shrinking it will not need."""
+    def finalist(self, index: int, teacher: ModelSpec | None) -> ModelSpec:
+        """It gets the time that shrinking will not need. If its trial did better, that stands."""
+        entries, final = self.journal.entries, self.files("final").model
+        candidate, rounds = entries.candidates[index], len(self.scores(index))
+        trial = entries.courses.get(name := _trial_name(rounds - 1, index))
         is_over = self.budget.shares(candidate.costs).get("file_bytes", 0) > 1
         end = self.seconds * (1 - (_SHARING_SHARE if is_over else _INT8_SHARE))
         work = candidate.costs.mult_adds + (mult_adds(teacher.graph) / 2 if teacher else 0)
-        views = 0.9 * (end - self.journal.seconds) / self.view_seconds(work)
-        taught = replace(self, material=replace(self.material, teacher=teacher))
-        taught._learn("final", candidate.title, self._choice(candidate), views, 1, end)
-        return read_model(self.files("final").model)
+        views, score = 0.9 * (end - self.journal.seconds) / self.view_seconds(work), -math.inf
+        if not trial or "final" in entries.courses or views > trial.photos * trial.epochs:
+            taught = replace(self, material=replace(self.material, teacher=teacher))
+            score = taught._learn("final", candidate.title, self._choice(candidate), views, 1, end)
+        if trial and (trial.score or 0) > score:
+            shutil.copyfile(self.files(name).model, final)
+            entries.courses["final"], entries.teaches = trial, False
+            self.journal.save()
+        self.clear("trial*")
+        return read_model(final)
 
     def scores(self, index: int) -> tuple[float, ...]:
         """A candidate's, in each round of trials that it reached."""
@@ -232,9 +242,9 @@ class Trainer:
         self.on_step(f"  validation {course.score:.1%}")
         return course.score
 
-    def clear(self) -> None:
-        """Remove what an earlier search's runs left, which a new one would take for its own."""
-        for pattern in ("trial*", "teacher", "final"):
+    def clear(self, *patterns: str) -> None:
+        """Remove these runs' files, or all: a new search would take an old one's for its own."""
+        for pattern in patterns or ("trial*", "teacher", "final"):
             for suffix in (".falconet", ".checkpoint"):
                 for file in self.journal.folder.glob(pattern + suffix):
                     file.unlink()
