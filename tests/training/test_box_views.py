@@ -63,10 +63,10 @@ def samples_of(size, *shapes):
 @pytest.mark.parametrize(
     ("photo", "shape", "size", "finest"),
     [
-        ((480, 640), (12, 12), (448, 576), 4),
+        ((480, 640), (12, 12), (448, 592), 4),
         ((320, 320), (12, 12), (320, 320), 8),
         ((3000, 4000), (1500, 2000), (192, 256), 32),
-        ((200, 800), (100, 25), (128, 448), 8),
+        ((200, 800), (100, 25), (112, 448), 8),
     ],
 )
 def test_the_input_the_maps_and_the_anchors_follow_the_data(photo, shape, size, finest):

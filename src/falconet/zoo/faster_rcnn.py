@@ -34,8 +34,9 @@ _PUBLISHED_STRIDE = 16
 
 @dataclass(frozen=True)
 class FasterRcnnDesign:
-    """`anchors_per_cell` counts fitted anchors. The last four shape the light network, for
-    backbones without fully connected layers: its map, its RoI bins, and its head's width."""
+    """`anchors_per_cell` counts fitted anchors. The last five shape the light network, for
+    backbones without fully connected layers: its map, its RoI bins, its head's width, and whether
+    the Backbone is `wide`."""
 
     anchors_per_cell: int = 9
     candidates: int = 6000
@@ -44,6 +45,7 @@ class FasterRcnnDesign:
     channels: int = 64
     bins: int = 7
     hidden: int = 256
+    wide: bool = False
 
 
 def faster_rcnn(
@@ -59,14 +61,17 @@ def faster_rcnn(
     Photos keep their shape in its top left corner. Without `shapes`, anchors are as published.
     With `seed=None` the new weights are placeholders.
     """
-    design, backbone = design or FasterRcnnDesign(), Backbone(classifier)
+    design = design or FasterRcnnDesign()
+    backbone = Backbone(classifier, design.wide)
     net, columns = backbone.builder(size, seed), len(labels) + 1
     dense = backbone.dense_layers(_PUBLISHED_STRIDE)
     features, hidden = _published(net, backbone) if dense else _light(net, backbone, design)
     grid = features.grid(size, _anchors(shapes, design.anchors_per_cell))
     with net.scope(NEW_LAYERS):
         object_map = net.conv(hidden, 2 * len(grid.sizes), name="rpn.score_map")
-        shift_map = net.conv(hidden, 4 * len(grid.sizes), name="rpn.offset_map")
+        shift_map = net.conv(
+            hidden, 4 * len(grid.sizes), 1 if dense else 3, padding="same", name="rpn.offset_map"
+        )
         objects = net.apply(ops.Rows(2), object_map, name="rpn.scores")
         shifts = net.apply(ops.Rows(4), shift_map, name="rpn.offsets")
         propose = ops.Proposals((grid,), size, design.candidates, design.proposals)
@@ -91,7 +96,7 @@ def faster_rcnn(
         "faster_rcnn",
         with_quiet_heads(net.build(scores, offsets, regions), starts),
         msgspec.structs.replace(backbone.preprocessing, resize=corner, interpolation="bilinear"),
-        Detector("softmax", True, "offsets", BOX_SCALE, iou=0.3, limit=100),
+        Detector("softmax", True, "offsets", BOX_SCALE, iou=0.4, limit=100),
         tuple(labels),
         provenance=classifier.provenance,
     )

@@ -26,10 +26,10 @@ class SsdDesign:
 
     boxes_per_cell: int = 1
     scores: Literal["softmax", "sigmoid"] = "sigmoid"
-    iou: float = 0.6
+    iou: float = 0.5
     box_scale: tuple[float, float, float, float] = (0.2, 0.2, 0.4, 0.4)
     pyramid: bool = True
-    channels: int = 64
+    channels: int = 96
     layers: int = 2
     strides: tuple[int, ...] | None = None
     wide: bool = True
@@ -72,7 +72,8 @@ def ssd(
             for layer in range(design.layers):
                 x = separable(net, x, design.channels, f"{name}.{layer}")
             score_maps.append(net.conv(x, len(cell) * columns, name=f"{name}.scores"))
-            offset_maps.append(net.conv(x, len(cell) * 4, name=f"{name}.offsets"))
+            # Which way an object lies shows in how a cell's neighbours differ.
+            offset_maps.append(net.conv(x, len(cell) * 4, 3, padding=1, name=f"{name}.offsets"))
         scores = net.apply(ops.Rows(columns), *score_maps, name="scores")
         offsets = net.apply(ops.Rows(4), *offset_maps, name="offsets")
     starts = {scores.name: prior_logits(len(labels), background), offsets.name: [0.0]}

@@ -68,6 +68,7 @@ class TwoStages(Criterion):
         assert isinstance(op, ops.Proposals)
         self.needs, self._name, self._scale = proposals.inputs, proposals.name, reader.scale
         self._op = msgspec.structs.replace(op, count=min(op.candidates, _PROPOSALS_IN_TRAINING))
+        self._count = min(op.count, _REGIONS_SAMPLED)
         self._anchors = torch.from_numpy(anchor_boxes(op.anchors)).to(reader.scale.device)
 
     def stand_ins(self, batch: Sequence[Objects]) -> StandIns:
@@ -79,9 +80,9 @@ class TwoStages(Criterion):
             # The objects themselves join in, since early proposals miss them.
             boxes = torch.cat([boxes, objects.xyxy])
             matches = matching.by_overlap(objects, boxes, 0.5)
-            matches = matching.sampled(matches, _REGIONS_SAMPLED, _OBJECT_SHARE)
+            matches = matching.sampled(matches, self._count, _OBJECT_SHARE)
             boxes = torch.cat([boxes[matches.rows], boxes[matches.background]])
-            samples.append(functional.pad(boxes, (0, 0, 0, _REGIONS_SAMPLED - len(boxes))))
+            samples.append(functional.pad(boxes, (0, 0, 0, self._count - len(boxes))))
         return torch.stack(samples)
 
     def terms(self, outputs: Sequence[Tensor], objects: Objects) -> list[Term]:

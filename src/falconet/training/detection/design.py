@@ -65,7 +65,8 @@ def _two_stages(
     """Regions are pooled in whole cells, so small objects need a fine map."""
     is_fine = len(shapes) and np.quantile(box_fitting.sides(shapes), _SMALL_SHARE) < 48
     proposals = min(max(4 * max(len(sample.xyxy) for sample in samples), 50), 1000)
-    return FasterRcnnDesign(anchors or 4, 10 * proposals, proposals, stride=8 if is_fine else 16)
+    stride = 8 if is_fine else 16
+    return FasterRcnnDesign(anchors or 4, 10 * proposals, proposals, stride, bins=5, wide=True)
 
 
 def default_input(samples: Sequence[BoxSample]) -> Pair:

@@ -20,7 +20,8 @@ _NEGATIVES_A_POSITIVE = 3
 _NEGATIVES_WHEN_EMPTY = 16
 _ANCHORS_SAMPLED = 256
 _RCNN_BETA = 1 / 9
-_BOX_WEIGHT = 3.0
+_BOX_WEIGHT = 8.0
+_LEVELLING = 0.33
 _WORTH_IMITATING = 0.05
 
 
@@ -73,7 +74,8 @@ def quality(logits: Tensor, boxes: Tensor, cells: Tensor, objects: Objects) -> T
         found = found.logsumexp(1, keepdim=True)
     loss = functional.softplus(logits).sum(1).mul(matches.background).sum()
     loss += functional.binary_cross_entropy_with_logits(found, targets, reduction="sum")
-    loss += _fitting(boxes[matches.rows], objects.xyxy[matches.objects], deserved)
+    # An object's lesser rows need good boxes too, or NMS would not see that they are the same.
+    loss += _fitting(boxes[matches.rows], objects.xyxy[matches.objects], deserved**_LEVELLING)
     return loss, deserved.sum()
 
 

@@ -3,21 +3,23 @@
 import math
 from dataclasses import dataclass
 
-from falconet.graph import ops
+from falconet.graph import Graph, Node, ops
 from falconet.training.detection import views
 from falconet.training.detection.start import DetectorStart
 from falconet.training.settings import Settings
 
 # Input pixels to see in all, and the fewest and the most epochs to spend on that.
 _LENGTH = {
-    "pretrained": (1.2e9, 12, 80),
-    "thinned": (2.4e9, 24, 160),
-    "scratch": (6e9, 60, 300),
+    "pretrained": (1e9, 12, 64),
+    "thinned": (2e9, 24, 128),
+    "scratch": (5e9, 60, 320),
 }
-# At a batch of 4.
-_RATE = 8e-3
-# Of that rate, for pretrained layers and for any that no batch norm keeps steady.
-_GENTLE_PACE = 0.04
+LEARNING_RATE = 8e-3
+# The share of that rate for the layers that are not new.
+_PACE = {"pretrained": 0.08, "thinned": 0.25, "scratch": 0.5}
+# The most inputs with which a filter that no batch norm steadies bears the full rate. A hidden
+# one bears less, since a ReLU that is pushed shut stays so.
+_HEAD_INPUTS, _HIDDEN_INPUTS = 192, 64
 _PHOTOS_TO_ADAPT = 1000
 _VALIDATIONS, _MOST_SPACING = 8, 5
 
@@ -44,17 +46,29 @@ class BoxRecipe:
         adapting = {x for x in norms if smallest_batch * math.prod(graph.shapes[x][1:]) >= 4}
         if is_pretrained and photos < _PHOTOS_TO_ADAPT:
             adapting -= old
-        gentle = old if is_pretrained else set()
-        if (not norms - origin.new_layers and not is_pretrained) or not norms:
-            gentle = set(graph.shapes)
         strength = views.PUBLISHED if origin.loss == "multibox" else views.GENTLE
-        paces = dict.fromkeys(gentle, _GENTLE_PACE)
+        paces = {
+            node.name: min(_PACE[origin.start] if node.name in old else 1, _bearable(graph, node))
+            for node in graph.nodes
+        }
         return BoxRecipe(settings, epochs, strength, frozenset(adapting), paces)
 
     @property
     def spacing(self) -> int:
         """Validation takes about as long as half an epoch on a small data set."""
         return min(max(self.epochs // _VALIDATIONS, 1), _MOST_SPACING)
+
+
+def _bearable(graph: Graph, node: Node) -> float:
+    """Adam moves all of a filter's weights at once, so its output moves by their number."""
+    reader = graph.only_reader(node.name)
+    if "weight" not in node.weights or (reader and isinstance(reader.op, ops.BatchNorm)):
+        return 1
+    is_hidden = getattr(node.op, "activation", None) or (
+        reader and isinstance(reader.op, ops.Activate)
+    )
+    inputs: int = node.weights["weight"][0].size
+    return 1 / math.ceil(inputs / (_HIDDEN_INPUTS if is_hidden else _HEAD_INPUTS))
 
 
 def default_epochs(origin: DetectorStart, photos: int) -> int:
@@ -66,7 +80,3 @@ def default_epochs(origin: DetectorStart, photos: int) -> int:
 def default_batch(photos: int, processes: int) -> int:
     """Each photo holds many examples, so small batches do, and they give more steps."""
     return max(min(photos // 128, 16 * processes), 4, processes)
-
-
-def default_learning_rate(batch: int) -> float:
-    return _RATE * math.sqrt(batch / 4)

@@ -28,7 +28,7 @@ def train_detector(origin: DetectorStart, material: BoxMaterial, run: Run) -> Re
     new = Record(
         identity | {"loss": origin.loss or ""},
         recipe.default_epochs(origin, photos),
-        recipe.default_learning_rate(batch),
+        recipe.LEARNING_RATE,
     )
     record, settings, resumed = run.open(new)
     plan = recipe.BoxRecipe.of(origin, settings, photos, batch, record.epochs)

@@ -30,7 +30,7 @@ class Strength:
 
 PUBLISHED = Strength(4, 0.3, 2, (None, 0, 0.1, 0.3, 0.5, 0.7, 0.9))
 # The published views take hundreds of epochs to pay off.
-GENTLE = Strength(1.5, 0.65, 1.25, (None, 0, 0))
+GENTLE = Strength(1.4, 0.7, 1.2, (None, 0, 0))
 
 
 @dataclass(frozen=True)
