@@ -13,6 +13,7 @@ from falconet.api.workshop import open_workshop
 from falconet.compression import speed, timing
 from falconet.compression.importance import rank_channels
 from falconet.compression.refitting import refitted
+from falconet.compression.size import share_weights
 from falconet.compression.tuning import fine_tune
 from falconet.errors import FalconetError
 from falconet.graph import RELU, Builder, ModelSpec
@@ -124,6 +125,12 @@ def test_an_impossible_speedup_is_refused_before_training(shop, monkeypatch):
     monkeypatch.delattr(speed, "fine_tune")
     with pytest.raises(FalconetError, match=r"cannot be made 50 times as fast.* 1\d\.\d times"):
         speed.prune_for_speed(shop.original, shop, 50)
+
+
+def test_shared_weights_keep_the_speed_that_was_measured(shop):
+    shared = share_weights(shop.original, replace(shop, epochs=0), 10**6, keeps_speed=True).graph
+    for name, chain in shop.calibration.chains.items():
+        assert quantizing.chain_of(shared[name]) >= chain
 
 
 def test_fine_tuning_draws_a_model_back_to_its_original(shop):

@@ -167,7 +167,7 @@ def _shrunk(
 
         spec = prune_for_speed(spec, shop, speedup)
     if most_bytes:
-        return share_weights(spec, shop, most_bytes)
+        return share_weights(spec, shop, most_bytes, bool(speedup))
     from falconet.compression.int8 import to_int8
 
     return to_int8(spec, shop, max_points_lost)

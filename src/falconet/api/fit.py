@@ -211,7 +211,7 @@ def _shrunk(shop: Workshop, trainer: "Trainer", threads: int, max_points_lost: f
         if (speedup := shares.get("latency_ms", 0)) > 1:
             spec = prune_for_speed(spec, shop, speedup)
         if budget.file_bytes and shares["file_bytes"] > 1:
-            return share_weights(spec, shop, budget.file_bytes)
+            return share_weights(spec, shop, budget.file_bytes, bool(budget.latency_ms))
     except FalconetError as error:
         # The training is not thrown away, and the last check says what was reached.
         warnings.warn(str(error), stacklevel=3)

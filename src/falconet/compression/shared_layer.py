@@ -54,7 +54,9 @@ class SharedLayer:
     `importance` is, for each row, the noise that reaches the network's outputs if the row is lost.
     """
 
-    def __init__(self, node: Node, plain: Node, steps: Array, survey: Survey) -> None:
+    def __init__(
+        self, node: Node, plain: Node, steps: Array, survey: Survey, chain: int = 0
+    ) -> None:
         self.node, self._plain, self._steps = node, plain, per_weight(node, steps)
         weight, groups = node.weights["weight"], groups_of(node)
         self._folded = weight * self._steps
@@ -72,7 +74,8 @@ class SharedLayer:
         self._stiffness = inputs.stiffness.mean(axis=(1, 2)).repeat(len(weight) // groups)
         self.importance = self._gains * self._power
         # Short rows have the least room to make up for rounding, and take little of the time.
-        self._chain = even_chain(node, USUAL_CHAIN if weight[0].size > _SHORT_ROW else 1)
+        usual = USUAL_CHAIN if weight[0].size > _SHORT_ROW else 1
+        self._chain = even_chain(node, max(chain, usual))
         self._floor = unit_floor(plain)
         self._finest = np.maximum(least_unit(node, self._folded, self._chain), self._floor)
         self._coarsest = np.maximum(

@@ -44,9 +44,15 @@ class Draft:
 
 
 class Sharing:
-    """Measures a float32 model once, on `inputs`, and can then shrink it to any size."""
+    """Measures a float32 model once, on `inputs`, and can then shrink it to any size.
 
-    def __init__(self, spec: ModelSpec, inputs: Sequence[Array]) -> None:
+    `chains` are the shortest that layers may have, where speed is promised too.
+    """
+
+    def __init__(
+        self, spec: ModelSpec, inputs: Sequence[Array], chains: Mapping[str, int] | None = None
+    ) -> None:
+        chains = chains or {}
         survey = Survey(spec.graph, inputs, detector=spec.detector, effort=_SURVEY_EFFORT)
         self.spec, self._means, self.graph = spec, survey.plain.means, survey.graph
         tensors = {
@@ -58,7 +64,9 @@ class Sharing:
         )
         self._plain, self._drift = plain, Drift(self.graph, inputs)
         self.layers = {
-            node.name: SharedLayer(self.graph[node.name], node, source.scale, survey)
+            node.name: SharedLayer(
+                self.graph[node.name], node, source.scale, survey, chains.get(node.name, 0)
+            )
             for node in plain.nodes
             if node.is_integer and (source := plain[node.inputs[0]].quantization)
         }

@@ -42,11 +42,14 @@ def check_room(spec: ModelSpec, most_bytes: int) -> None:
         raise _impossible(spec, most_bytes, f"its description and labels take {least:,}")
 
 
-def share_weights(spec: ModelSpec, shop: Workshop, most_bytes: int) -> ModelSpec:
+def share_weights(
+    spec: ModelSpec, shop: Workshop, most_bytes: int, keeps_speed: bool = False
+) -> ModelSpec:
     """An int8 model of at most so many bytes, from a float32 one.
 
     For the shop's original, a size that no sharing reaches is refused. A model that has been worked
     on is not thrown away: the result is then the smallest there is, and still too large.
+    With `keeps_speed`, no layer is slower than in the original's plain int8.
     """
 
     def attempt(sharing: Sharing, draft: Draft) -> _Attempt:
@@ -55,7 +58,8 @@ def share_weights(spec: ModelSpec, shop: Workshop, most_bytes: int) -> ModelSpec
         return _Attempt(sharing, draft, file_bytes(model) <= most_bytes, check)
 
     shop.on_step("Measuring how much each layer matters")
-    sharing = Sharing(spec, shop.inputs)
+    chains = shop.calibration.chains if keeps_speed else None
+    sharing = Sharing(spec, shop.inputs, chains)
     least = sharing.least_bytes()
     if least > most_bytes and spec is shop.original:
         raise _impossible(spec, most_bytes, f"with every weight pruned it takes {least:,}")
@@ -69,7 +73,7 @@ def share_weights(spec: ModelSpec, shop: Workshop, most_bytes: int) -> ModelSpec
 
     try:
         shop.on_step("Retraining the weights that are left")
-        sharing = Sharing(retrain_pruned(sharing, best.draft, shop), shop.inputs)
+        sharing = Sharing(retrain_pruned(sharing, best.draft, shop), shop.inputs, chains)
         best = max(best, attempt(sharing, sharing.within(most_bytes)), key=lambda x: x.merit)
         shop.on_step("Tuning the shared values")
         tuned = attempt(best.sharing, tune_centroids(best.sharing, best.draft, shop))
