@@ -13,9 +13,9 @@ the plain file in spare memory, in which the offsets say where each of these par
 
 import struct
 from bisect import bisect_left
-from collections import defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, zip_longest
 
 import numpy as np
 
@@ -29,6 +29,7 @@ from falconet.graph import Array
 
 _OFFSETS = struct.Struct("<4I")
 _CODEBOOK_BITS = 1500
+_PATTERNS = 6
 
 
 def write_compressed_weights(code_id: bytes, sets: Sequence[Sequence[Piece]]) -> tuple[bytes, int]:
@@ -62,24 +63,43 @@ class _Columns:
     zeros costs less to repeat than to point to."""
 
     def __init__(self, file: bytearray) -> None:
-        self._file, self._last = file, 0
+        self._file = file
         self._places = defaultdict[bytes, list[int]](list)
+        self._recent = deque[list[int]](maxlen=_PATTERNS)
         self.ends: list[int] = []
 
     def place(self, matrix: Array, reuses: bool) -> list[int]:
-        offsets, size = [], len(self._file)
-        for column in np.ascontiguousarray(matrix.T):
-            places = self._places[contents := column.tobytes()]
-            if reuses and places:
-                self._last = places[min(bisect_left(places, self._last), len(places) - 1)]
-            else:
+        columns = [column.tobytes() for column in np.ascontiguousarray(matrix.T)]
+        offsets: list[int] = []
+        size, guesses = len(self._file), self._guesses(columns) if reuses else []
+        for contents, guess in zip_longest(columns, guesses):
+            places = self._places[contents]
+            if not (reuses and places):
                 places.append(len(self._file))
                 self._file.extend(contents)
-                self._last = places[-1]
-            offsets.append(self._last)
+                guess = places[-1]
+            elif guess is None:
+                guess = offsets[-1] if offsets else 0
+            offsets.append(places[min(bisect_left(places, guess), len(places) - 1)])
         if len(self._file) > size:
             self.ends.append(len(self._file))
+        self._recent.append(offsets)
         return offsets
+
+    def _guesses(self, columns: Sequence[bytes]) -> list[int]:
+        """A recent matrix's offsets, moved to suit those columns that the file has only once.
+
+        Where a column is there many times, this picks the copy that makes the offsets repeat.
+        """
+        known = {n: x[0] for n, each in enumerate(columns) if len(x := self._places[each]) == 1}
+        best, most = [], 0
+        for pattern in self._recent:
+            if known and len(pattern) == len(columns):
+                moves = Counter(place - pattern[n] for n, place in known.items())
+                ((move, votes),) = moves.most_common(1)
+                if votes >= most:
+                    best, most = [offset + move for offset in pattern], votes
+        return best
 
 
 def _cuts(file: Array, edges: Sequence[int]) -> list[int]:
