@@ -8,7 +8,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from support.detectors import single_shot
+from support.box_training import block_data
+from support.detectors import single_shot, two_stage
 from support.pictures import encode, scene, write
 from support.shrinking import weighty
 from support.toy_models import colour_model
@@ -24,6 +25,7 @@ from falconet.compression.shared_layer import Shared
 from falconet.compression.sharing import Sharing
 from falconet.formats.falconet_file import write_model
 from falconet.graph import reference
+from falconet.graph.costs import mult_adds
 from falconet.quantization.comparison import compare
 
 
@@ -235,3 +237,34 @@ def test_training_never_leaves_a_worse_model(scenes, out):
     assert out.stat().st_size <= 7_000
     worse, better = (x.check.similarity * x.check.answers_kept for x in (plain, trained))
     assert better >= worse
+
+
+@pytest.mark.usefixtures("counted_time")
+def test_both_budgets_combine_and_the_saved_file_is_timed(scenes, out, monkeypatch):
+    clock = "falconet.api.compress.least_times"
+    monkeypatch.setattr(clock, lambda graphs: [*map(mult_adds, graphs)])
+    report = compress(weighty(), scenes, out, speedup=1.5, max_size="6kB")
+    assert report.speedup == report.before.mult_adds / report.after.mult_adds >= 1.5
+    assert out.stat().st_size <= 6_000
+
+    monkeypatch.setattr(clock, lambda _: [9, 4, 5])
+    with pytest.raises(
+        BudgetError, match=r"\(limit 1,000\), and it is 1.25 times as fast"
+    ) as missed:
+        compress(weighty(), scenes, out, speedup=1.5, max_size="1kB", force=True)
+    assert falconet.load(missed.value.report.output).precision == "int8"
+
+
+def test_without_a_budget_the_result_is_plain_int8(scenes, out):
+    assert compress(weighty(), scenes, out).speedup is None
+    spec = falconet.load(out).spec
+    assert (spec.precision, spec.compressed) == ("int8", False)
+
+
+def test_a_two_stage_detector_is_shared_and_retrained(tmp_path, out):
+    spec = replace(two_stage(), labels=("blue", "red", "green"))
+    data = block_data(tmp_path / "data", (2,) * 8, (2,) * 3)
+    report = compress(spec, data, out, max_size="3kB", epochs=1, max_points_lost=100)
+    assert out.stat().st_size <= 3_000
+    assert report.check.answers_kept > 0.5
+    assert falconet.load(out).spec.detector == spec.detector

@@ -86,21 +86,6 @@ def test_measurements_correct_the_estimates(fixed):
     assert timing.first_within(expected, lambda at: 0.6 + expected[at] / 10, 0.5)[0] == 199
 
 
-@pytest.fixture
-def counted_time(monkeypatch):
-    """A clock that counts mult-adds, so that no test depends on the machine's load."""
-
-    class Counted:
-        def __init__(self, graph, **_):
-            self.graph = graph
-
-        def profile(self):
-            return {x.name: x.weights["weight"].size for x in self.graph.nodes if x.is_integer}
-
-    monkeypatch.setattr(speed, "Engine", Counted)
-    monkeypatch.setattr(speed, "least_times", lambda each: [mult_adds(x.graph) for x in each])
-
-
 @pytest.fixture(scope="module")
 def shop(tmp_path_factory):
     net = Builder((3, 16, 16))
