@@ -41,14 +41,8 @@ def run_case(name: str, folder: Path, *options: str) -> None:
     )
     validation = f"{_points(result['validation'])} at epoch {result['best_epoch']}"
     run = f"`falconet train {case.model}` {case.data.relative_to(DATA)} {' '.join(options)}"
-    row(
-        run,
-        times[0],
-        times[1],
-        validation,
-        _points(falconet("eval", output, *case.test)),
-        case.target,
-    )
+    scores = _points(falconet("eval", output, *case.test))
+    row(run, seconds, cpu_seconds, validation, scores, case.target)
     if case.target:
         _, seconds, cpu_seconds = timed("quantize", output, case.data, "-o", int8)
         scores = _points(falconet("eval", int8, *case.test))

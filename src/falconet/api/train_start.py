@@ -9,10 +9,10 @@ from falconet.data import box_training_data, holds_boxes, training_data
 from falconet.data.opening import DataSource
 from falconet.errors import FalconetError
 from falconet.graph import ModelSpec
-from falconet.runtime.model import check_can_answer
+from falconet.runtime.model import check_can_answer, class_labels
 from falconet.training.detection.design import zoo_detector
 from falconet.training.detection.material import BoxMaterial, from_teacher
-from falconet.training.detection.start import DetectorStart, Loss, for_box_classes
+from falconet.training.detection.start import DetectorStart, Loss, for_box_classes, last_filters
 from falconet.training.material import Material
 from falconet.training.recipe import Start
 from falconet.training.settings import check_whole
@@ -71,7 +71,10 @@ class ModelChoice:
     def detector(self, spec: ModelSpec, start: Start, material: BoxMaterial) -> DetectorStart:
         """From what `load` gave."""
         if not self.zoo_detector:
-            return DetectorStart.of(for_box_classes(spec, material.classes), start, loss=self.loss)
+            fitted = for_box_classes(spec, material.classes)
+            is_known = set(class_labels(fitted)) <= set(class_labels(spec))
+            heads = frozenset() if is_known else last_filters(fitted.graph)
+            return DetectorStart.of(fitted, start, heads, self.loss)
         return zoo_detector(
             self.zoo_detector,
             spec,

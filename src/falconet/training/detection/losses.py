@@ -52,7 +52,7 @@ def second_stage(
 ) -> Term:
     """Fast R-CNN's: softmax on every region, and smooth L1 on the offsets of the right class."""
     matches = matching.by_overlap(objects, regions, 0.5)
-    logs, offsets = scores.log_softmax(1), offsets.unflatten(1, (-1, 4))
+    logs, offsets = scores.log_softmax(1), torch.unflatten(offsets, 1, (-1, 4))
     columns = (objects.class_id[matches.objects] + 1).clamp(max=offsets.shape[1] - 1)
     negatives = -logs[matches.background, 0]
     placing = _placing(offsets[matches.rows, columns], regions, scale, matches, objects, _RCNN_BETA)

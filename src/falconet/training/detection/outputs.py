@@ -31,7 +31,7 @@ class Reader:
 
     def boxes(self, values: Tensor, regions: Tensor | None = None) -> Tensor:
         """Corners, with an axis for the classes before the last. Its size is 1 if they share."""
-        values = values.unflatten(-1, (-1, 4)) * self.scale
+        values = torch.unflatten(values, -1, (-1, 4)) * self.scale
         if values.shape[-2] > 1:
             values = values[..., self.detector.background :, :]
         if self.detector.boxes == "offsets":

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from falconet.graph import Graph, Node, ops
 from falconet.training.detection import views
 from falconet.training.detection.start import DetectorStart
+from falconet.training.recipe import Start
 from falconet.training.settings import Settings
 
 # Input pixels to see in all, and the fewest and the most epochs to spend on that.
@@ -48,7 +49,7 @@ class BoxRecipe:
             adapting -= old
         strength = views.PUBLISHED if origin.loss == "multibox" else views.GENTLE
         paces = {
-            node.name: min(_PACE[origin.start] if node.name in old else 1, _bearable(graph, node))
+            node.name: _pace(graph, node, origin.start if node.name in old else None)
             for node in graph.nodes
         }
         return BoxRecipe(settings, epochs, strength, frozenset(adapting), paces)
@@ -59,16 +60,16 @@ class BoxRecipe:
         return min(max(self.epochs // _VALIDATIONS, 1), _MOST_SPACING)
 
 
-def _bearable(graph: Graph, node: Node) -> float:
-    """Adam moves all of a filter's weights at once, so its output moves by their number."""
-    reader = graph.only_reader(node.name)
-    if "weight" not in node.weights or (reader and isinstance(reader.op, ops.BatchNorm)):
-        return 1
-    is_hidden = getattr(node.op, "activation", None) or (
-        reader and isinstance(reader.op, ops.Activate)
-    )
-    inputs: int = node.weights["weight"][0].size
-    return 1 / math.ceil(inputs / (_HIDDEN_INPUTS if is_hidden else _HEAD_INPUTS))
+def _pace(graph: Graph, node: Node, start: Start | None) -> float:
+    """A layer's share of the rate. One that is new has no `start`."""
+    pace, reader = _PACE[start] if start else 1.0, graph.only_reader(node.name)
+    after = reader.op if reader else None
+    if not isinstance(node.op, ops.Conv | ops.Linear) or isinstance(after, ops.BatchNorm):
+        return pace
+    # Adam moves all of a filter's weights at once, so its output moves by their number.
+    is_hidden = node.op.activation or isinstance(after, ops.Activate)
+    steady = _HIDDEN_INPUTS if is_hidden else _HEAD_INPUTS
+    return min(pace / 4 if start else pace, 1 / math.ceil(node.weights["weight"][0].size / steady))
 
 
 def default_epochs(origin: DetectorStart, photos: int) -> int:

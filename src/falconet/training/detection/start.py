@@ -8,6 +8,7 @@ from typing import Literal
 from falconet.errors import FalconetError
 from falconet.evaluation.classes import UnmatchedClassesError, match_classes
 from falconet.graph import Graph, ModelSpec, Node, ops
+from falconet.runtime.model import class_labels
 from falconet.training.recipe import Start
 from falconet.zoo.new_classes import with_new_classes
 
@@ -35,7 +36,7 @@ class DetectorStart:
         loss: Loss | None = None,
     ) -> "DetectorStart":
         """By default, with the loss that its scores were made for."""
-        detector, new_layers = spec.detector, new_layers | last_filters(spec.graph)
+        detector = spec.detector
         assert detector is not None
         is_ssd = detector.scores == "softmax" and detector.background and bool(detector.anchors)
         if proposals_of(spec.graph):
@@ -74,9 +75,8 @@ def for_box_classes(spec: ModelSpec, classes: Sequence[str]) -> ModelSpec:
     Otherwise, as in most imported networks, it keeps all its classes, if the data's are among them.
     """
     try:
-        return with_new_classes(
-            replace(spec, labels=()) if spec.provenance.random else spec, classes
-        )
+        known = () if spec.provenance.random else class_labels(spec)
+        return with_new_classes(replace(spec, labels=known), classes)
     except FalconetError as cannot:
         with suppress(UnmatchedClassesError):
             match_classes(spec, classes)

@@ -21,7 +21,7 @@ from falconet.training.detection.material import BoxMaterial, teachers_boxes
 from falconet.training.detection.objects import Objects
 from falconet.training.detection.outputs import Reader
 from falconet.training.detection.recipe import BoxRecipe
-from falconet.training.detection.start import DetectorStart, proposals_of
+from falconet.training.detection.start import DetectorStart, last_filters, proposals_of
 from falconet.training.detection.teacher import RowTeacher, lines_up
 from falconet.training.frozen import Frozen
 from falconet.training.hardware import Hardware
@@ -65,7 +65,7 @@ class Detection:
         self._criterion = criteria.choose(self._reader, origin.loss, proposals_of(graph))
         cut = graph.nodes[0].name
         if recipe.settings.freeze and origin.start == "pretrained":
-            cut = surgery.early_layers_end(graph, origin.new_layers)
+            cut = surgery.early_layers_end(graph, origin.new_layers | last_filters(graph))
         self._early, self._body = surgery.split(graph, cut)
         self._frozen = Frozen(self._early, hardware, views)
         self._needs = graph.outputs + self._criterion.needs
