@@ -5,13 +5,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from support import quantizing
+from support import detectors, quantizing
+from support.box_training import block_data
 from support.int8_graphs import quantized_at_random
 from support.random_graphs import as_if_trained, batch_for, random_graph
 from support.training import small_model, split_folders
 
 from falconet.api.workshop import open_workshop
-from falconet.compression.int8 import plain_int8, to_int8
+from falconet.compression.int8 import plain_int8, to_int8, tune_int8
 from falconet.compression.simulation import Simulation
 from falconet.graph import reference
 from falconet.graph.verifier import verify
@@ -83,3 +84,14 @@ def test_it_runs_only_where_plain_int8_loses_too_much(tmp_path):
     plain = shop.judge(Model(plain_int8(spec, shop), threads=1))
     assert plain.shortfall()
     assert shop.judge(Model(to_int8(spec, shop, 2), threads=1)).similarity > plain.similarity
+
+
+@pytest.mark.parametrize("make", [detectors.single_shot, detectors.two_stage])
+def test_detectors_learn_in_int8_too(make, tmp_path):
+    spec = replace(make(), labels=("blue", "red", "green"))
+    shop = open_workshop(spec, block_data(tmp_path, (2,) * 8, (2,) * 3), threads=1)
+    plain = plain_int8(spec, shop)
+    verify(tuned := tune_int8(plain, shop, views=16).graph)
+    for node in (node for node in tuned.nodes if node.is_integer):
+        assert node.quantization == plain.graph[node.name].quantization
+        assert (node.weights["bias"] != plain.graph[node.name].weights["bias"]).any()
