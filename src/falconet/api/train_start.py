@@ -121,7 +121,7 @@ def box_material(
     if teacher and not holds_boxes(data):
         photos = training_data(data, labelled=False, threads=threads)
         train, validation = ([x.path for x in part] for part in (photos.train, photos.validation))
-        material = from_teacher(teacher, train, validation, photos.fingerprint)
+        material = from_teacher(teacher, train, validation, photos.fingerprint, threads)
     else:
         own = box_training_data(data, threads=threads)
         ids = own.class_ids
@@ -132,4 +132,4 @@ def box_material(
         return material
     extra = training_data(unlabelled, labelled=False, threads=threads)
     paths = [sample.path for sample in extra.train + extra.validation]
-    return material.with_unlabelled(paths, extra.fingerprint)
+    return material.with_unlabelled(paths, extra.fingerprint, threads)

@@ -38,32 +38,38 @@ class BoxMaterial:
     def samples(self) -> tuple[BoxSample, ...]:
         return self.train + self.taught
 
-    def with_unlabelled(self, paths: Sequence[Path], fingerprint: str) -> "BoxMaterial":
+    def with_unlabelled(
+        self, paths: Sequence[Path], fingerprint: str, threads: int | None = None
+    ) -> "BoxMaterial":
         """A photo that the data set has too keeps its place there."""
         assert self.teacher is not None
         taken = {sample.path.resolve() for sample in self.train + self.validation}
         fresh = [path for path in paths if path.resolve() not in taken]
-        taught = teachers_boxes(self.teacher, fresh, self.classes)
+        taught = teachers_boxes(self.teacher, fresh, self.classes, threads)
         return replace(self, taught=taught, fingerprint=self.fingerprint + fingerprint)
 
 
 def from_teacher(
-    teacher: ModelSpec, train: Sequence[Path], validation: Sequence[Path], fingerprint: str
+    teacher: ModelSpec,
+    train: Sequence[Path],
+    validation: Sequence[Path],
+    fingerprint: str,
+    threads: int | None = None,
 ) -> BoxMaterial:
     """For photos with no labels at all. The classes are the teacher's."""
     classes = tuple(dict.fromkeys(class_labels(teacher)))
     ids = teacher.label_ids if len(teacher.label_ids) == len(classes) else ()
-    parts = [teachers_boxes(teacher, paths, classes) for paths in (train, validation)]
+    parts = [teachers_boxes(teacher, paths, classes, threads) for paths in (train, validation)]
     if any(all(sample.difficult.all() for sample in part) for part in parts):
         raise FalconetError(f"{teacher.name} finds too little in these photos to teach from")
     return BoxMaterial(parts[0], parts[1], classes, ids, fingerprint, teacher, labelled=False)
 
 
 def teachers_boxes(
-    teacher: ModelSpec, paths: Sequence[Path], classes: Sequence[str]
+    teacher: ModelSpec, paths: Sequence[Path], classes: Sequence[str], threads: int | None = None
 ) -> tuple[BoxSample, ...]:
     """It answers each whole photo once, and its boxes then follow the student's random views."""
-    model, matches = Model(teacher), match_classes(teacher, classes)
+    model, matches = Model(teacher, threads=threads), match_classes(teacher, classes)
     names = {index: name for name, indices in matches.items() for index in indices}
 
     def answer(number: int, path: Path) -> BoxSample:

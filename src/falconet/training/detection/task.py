@@ -75,7 +75,9 @@ class Detection:
             self._teacher = RowTeacher(material.teacher, spec, hardware, views)
         elif material.teacher and material.labelled:
             paths = [sample.path for sample in material.train]
-            self._second_opinions = teachers_boxes(material.teacher, paths, material.classes)
+            self._second_opinions = teachers_boxes(
+                material.teacher, paths, material.classes, hardware.threads
+            )
 
     def __len__(self) -> int:
         return len(self._samples)
