@@ -85,7 +85,8 @@ class Trainer:
                 entries.rounds.append(self._affordable(left, min(share * self.seconds, spare)))
             if len(left := entries.rounds[number]) == 1:
                 break
-            merits, cost = {}, self._view_seconds(left)
+            merits: dict[int, float] = {}
+            cost = self._view_seconds(left)
             for index in left:
                 candidate, name = entries.candidates[index], _trial_name(number, index)
                 is_late = self.journal.seconds > _LAST_TRIAL_SHARE * self.seconds
