@@ -73,7 +73,7 @@ class ModelChoice:
         if not self.zoo_detector:
             fitted = for_box_classes(spec, material.classes)
             is_known = set(class_labels(fitted)) <= set(class_labels(spec))
-            heads = frozenset() if is_known else last_filters(fitted.graph)
+            heads = frozenset() if is_known and start != "scratch" else last_filters(fitted.graph)
             return DetectorStart.of(fitted, start, heads, self.loss)
         return zoo_detector(
             self.zoo_detector,

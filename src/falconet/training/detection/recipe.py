@@ -69,7 +69,10 @@ def _pace(graph: Graph, node: Node, start: Start | None) -> float:
     # Adam moves all of a filter's weights at once, so its output moves by their number.
     is_hidden = node.op.activation or isinstance(after, ops.Activate)
     steady = _HIDDEN_INPUTS if is_hidden else _HEAD_INPUTS
-    return min(pace / 4 if start else pace, 1 / math.ceil(node.weights["weight"][0].size / steady))
+    return min(
+        pace / 4 if start == "pretrained" else pace,
+        1 / math.ceil(node.weights["weight"][0].size / steady),
+    )
 
 
 def default_epochs(origin: DetectorStart, photos: int) -> int:
