@@ -55,3 +55,20 @@ def pytest_runtest_makereport():
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_make_collect_report():
     return fail_if_skipped_in_ci((yield))
+
+
+@pytest.fixture
+def counted_time(monkeypatch):
+    """A clock that counts mult-adds, so that no test depends on the machine's load."""
+    from falconet.compression import speed
+    from falconet.graph.costs import mult_adds
+
+    class Counted:
+        def __init__(self, graph, **_):
+            self.graph = graph
+
+        def profile(self):
+            return {x.name: x.weights["weight"].size for x in self.graph.nodes if x.is_integer}
+
+    monkeypatch.setattr(speed, "Engine", Counted)
+    monkeypatch.setattr(speed, "least_times", lambda each: [mult_adds(x.graph) for x in each])

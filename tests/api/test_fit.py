@@ -12,6 +12,7 @@ from support.training import split_folders
 import falconet
 from falconet import BudgetError, FalconetError
 from falconet.api import amounts, fit_training
+from falconet.api.train_start import ModelChoice
 from falconet.cli.app import run
 from falconet.compression import budget, candidates
 from falconet.formats.falconet_file import read_model
@@ -125,6 +126,42 @@ def test_a_trial_is_not_replaced_by_a_worse_run(data, tmp_path, monkeypatch):
     assert read_model(tmp_path / "a.falconet").labels == ("blue", "green", "red")
     (trial,) = (each for each in report.trials if each.candidate == report.chosen)
     assert report.float32_accuracy == pytest.approx(trial.scores[-1])
+
+
+def test_a_larger_network_teaches_the_finalist(data, tmp_path, monkeypatch):
+    teachers = {}
+
+    def load(choice, real=ModelChoice.load):
+        return real(replace(choice, weights=None))
+
+    def train(spec, start, material, run, real=fit_training.train_classifier):
+        real(spec, start, material, run)
+        teachers[run.files.model.stem] = material.teacher
+        # The trials score lowest, so that the teacher has something to teach.
+        saved = Checkpoint.parse(run.files.checkpoint.read_bytes(), run.files.checkpoint)
+        if run.files.model.stem.startswith("trial"):
+            saved.record.best = replace(saved.record.best, validation_score=0.01)
+            saved.write(run.files.checkpoint)
+
+    monkeypatch.setattr(ModelChoice, "load", load)
+    monkeypatch.setattr(fit_training, "TEACHER_NETWORK", "tiny")
+    monkeypatch.setattr(fit_training, "train_classifier", train)
+    options = QUICK | {"weights": "pretrained"}
+    with pytest.warns(UserWarning, match="trains from scratch"):
+        report = falconet.fit(data, tmp_path / "a.falconet", max_latency=1.2, **options)
+    assert report.teacher == "tiny"
+    assert teachers["final"].graph.input_shape == (3, 64, 64)
+    assert report.accuracy > 0.6
+
+
+def test_a_finalist_that_turns_out_too_slow_is_pruned(data, tmp_path, monkeypatch, counted_time):
+    def measure(spec, threads, real=candidates.measure):
+        costs = real(spec, threads)
+        return replace(costs, latency_ms=2 * costs.latency_ms)
+
+    monkeypatch.setattr("falconet.api.fit.measure", measure)
+    report = falconet.fit(data, tmp_path / "a.falconet", max_latency=1.2, **QUICK)
+    assert report.after.latency_ms <= 1.2 < report.before.latency_ms
 
 
 def test_a_miss_is_kept_under_another_name(data, tmp_path, monkeypatch):
