@@ -111,10 +111,12 @@ class Connection:
         self._reformatter = VideoReformatter()
 
     def packets(self, every_stream: bool = False) -> "Iterator[av.Packet[Any]]":
-        source = self.container.demux() if every_stream else self.container.demux(self.stream)
+        packets: Iterator[av.Packet[Any]] = (
+            self.container.demux() if every_stream else self.container.demux(self.stream)
+        )
 
         def read() -> "av.Packet[Any] | None":
-            return next(source, None)
+            return next(packets, None)
 
         while (packet := self._call(read)) is not None:
             if packet.size:
