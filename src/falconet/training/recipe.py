@@ -14,13 +14,16 @@ Start = Literal["pretrained", "thinned", "scratch"]
 _LENGTH = {"pretrained": (54_000, 30), "thinned": (60_000, 60), "scratch": (150_000, 100)}
 _FEWEST_EPOCHS = {"pretrained": 4, "thinned": 10, "scratch": 30}
 # At a batch of 32, with batches normalised and without.
-_RATE = {"pretrained": (3e-3, 2e-4), "thinned": (3e-3, 5e-4), "scratch": (3e-3, 5e-4)}
+_RATE = {"pretrained": (2e-3, 2e-4), "thinned": (3e-3, 5e-4), "scratch": (3e-3, 5e-4)}
 # Up to what fraction of the run each share of the image's side is used.
 _GROWTH = ((0.3, 4 / 7), (0.6, 5 / 7), (1.0, 6 / 7))
 _SMALLEST_SIDE = 96
 # A smaller batch's statistics are too noisy to normalise by.
 _SMALLEST_NORMALISED_BATCH = 4
 _PHOTOS_TO_ADAPT = 1000
+_EPOCHS_TO_MEMORISE = 8
+# A run that drops at random bears a higher rate.
+_DROPPING_RATE = 3e-3
 
 
 @dataclass(frozen=True)
@@ -34,8 +37,12 @@ class Recipe:
 
     @property
     def drops_at_random(self) -> bool:
-        """Whole pretrained weights soon know the photos by heart, once they are free to adapt."""
-        return self.start == "pretrained" and self.normalises_by_batch
+        return self.normalises_by_batch and would_memorise(self.start, self.epochs)
+
+
+def would_memorise(start: Start, epochs: int) -> bool:
+    """Whole pretrained weights soon know the photos by heart. Until then, noise only slows them."""
+    return start == "pretrained" and epochs >= _EPOCHS_TO_MEMORISE
 
 
 def default_epochs(start: Start, photos: int) -> int:
@@ -55,10 +62,13 @@ def normalises_by_batch(start: Start, settings: Settings, photos: int, batch: in
     return photos // -(-photos // batch) >= _SMALLEST_NORMALISED_BATCH
 
 
-def default_learning_rate(start: Start, graph: Graph, batch: int, by_batch: bool) -> float:
+def default_learning_rate(
+    start: Start, graph: Graph, batch: int, by_batch: bool, epochs: int
+) -> float:
     has_norms = any(isinstance(node.op, ops.BatchNorm) for node in graph.nodes)
     normalised = has_norms and by_batch
-    return float(_RATE[start][not normalised] * (batch / 32) ** 0.5)
+    drops = normalised and would_memorise(start, epochs)
+    return float((_DROPPING_RATE if drops else _RATE[start][not normalised]) * (batch / 32) ** 0.5)
 
 
 def growing_sizes(graph: Graph) -> list[tuple[float, ops.Pair]]:

@@ -63,16 +63,18 @@ class Run:
 
 
 def train_classifier(spec: ModelSpec, start: recipe.Start, material: Material, run: Run) -> Record:
-    augment = FINE_TUNING_AUGMENTATIONS if start == "pretrained" else DEFAULT_AUGMENTATIONS
     settings, hardware, files = run.settings, run.hardware, run.files
     spec = for_classes(spec, files.model.stem, material.classes)
     photos = len(material.samples)
     batch = int(settings.batch or recipe.default_batch(photos, hardware.team.size))
     by_batch = recipe.normalises_by_batch(start, settings, photos, batch)
+    epochs = int(settings.epochs or recipe.default_epochs(start, photos))
+    is_long = recipe.would_memorise(start, epochs)
+    augment = FINE_TUNING_AUGMENTATIONS if is_long else DEFAULT_AUGMENTATIONS
     new = Record(
         run.identity(spec, material.fingerprint, material.teacher, batch, augment),
-        recipe.default_epochs(start, photos),
-        recipe.default_learning_rate(start, spec.graph, batch, by_batch),
+        epochs,
+        recipe.default_learning_rate(start, spec.graph, batch, by_batch, epochs),
     )
     record, settings, resumed = run.open(new)
     plan = recipe.Recipe(start, record.epochs, by_batch, settings)
