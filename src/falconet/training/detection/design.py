@@ -21,7 +21,7 @@ from falconet.zoo.faster_rcnn import FasterRcnnDesign, faster_rcnn
 from falconet.zoo.ssd import MULTIBOX, SsdDesign, ssd
 
 # The side in the input's pixels that small objects are given, room allowing.
-_SMALL_SIDE = {"ssd": 18, "faster_rcnn": 22}
+_SMALL_SIDE = {"ssd": 24, "faster_rcnn": 22}
 # The input has the area of a square of between these sides.
 _LEAST_SIDE, _MOST_SIDE = 224, 512
 _SMALL_SHARE = 0.1
