@@ -11,7 +11,7 @@ from pathlib import Path
 
 from falconet.api.amounts import size_in_bytes
 from falconet.api.load import ModelSource, load_spec
-from falconet.api.output_argument import output_path
+from falconet.api.output_argument import check_replaceable, output_path
 from falconet.api.workshop import open_workshop
 from falconet.compression.material import Workshop
 from falconet.compression.size import check_room, share_weights
@@ -99,8 +99,7 @@ def compress(
     """
     started = time.monotonic()
     path = output_path(output, model)
-    if os.path.lexists(path) and not force:
-        raise FalconetError(f"{path} exists: give -o another name, or replace it with --force")
+    check_replaceable(path, force)
     most_bytes = None if max_size is None else size_in_bytes("the most size", max_size)
     _check_settings(speedup, most_bytes, max_points_lost, epochs)
     check_whole("seed", seed, 0, 2**32 - 1)

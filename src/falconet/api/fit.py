@@ -18,7 +18,7 @@ from falconet.api.compress import (
     too_much_lost,
     unused_name,
 )
-from falconet.api.output_argument import output_path
+from falconet.api.output_argument import check_replaceable, output_path
 from falconet.api.train_start import box_material, class_material
 from falconet.api.workshop import open_workshop
 from falconet.compression.budget import Budget, measure
@@ -93,8 +93,7 @@ def fit(
     check_whole("latency threads", latency_threads, 1, MAX_THREADS)
     if task not in (None, *get_args(Task)):
         raise FalconetError(f"task is {task!r}, but must be classify or detect")
-    if os.path.lexists(path) and not force:
-        raise FalconetError(f"{path} exists: give -o another name, or replace it with --force")
+    check_replaceable(path, force)
     if not all(map(importlib.util.find_spec, ("torch", "torchvision", "jinja2"))):
         raise MissingExtraError("fit", "train")
     from falconet.api.fit_training import TEACHER_NETWORK, Trainer, untrained

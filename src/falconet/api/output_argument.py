@@ -43,3 +43,8 @@ def results_path(results: str | os.PathLike[str]) -> Path:
         if not re.match(rb'$|\[\]|\[\{"image_id": ', file.read(20)):
             raise FalconetError(f"{path} holds something else: give the results another name")
     return path
+
+
+def check_replaceable(path: Path, force: bool) -> None:
+    if os.path.lexists(path) and not force:
+        raise FalconetError(f"{path} exists: give -o another name, or replace it with --force")

@@ -29,10 +29,10 @@ if TYPE_CHECKING:
     help="Top-1 or mAP that labelled photos may lose: 2.",
 )
 @click.option("--epochs", type=int, metavar="N", help="For each round of training; 0 for none.")
-@click.option("--seed", type=int, metavar="N", help="For the order and the views in training.")
+@options.seed
 @click.option("--force", is_flag=True, help="Replace OUT.")
 @options.imgsz
-@click.option("--device", metavar="NAME", help="cpu, cuda, cuda:N or mps. By default, the fastest.")
+@options.device
 @options.threads
 @options.as_json
 def compress(model: str, data: str, output: Path, as_json: bool, **settings: Any) -> None:

@@ -37,10 +37,10 @@ if TYPE_CHECKING:
     help="By default, detect if DATA has boxes.",
 )
 @click.option("--no-weights", "--scratch", is_flag=True, help="Train from scratch.")
-@click.option("--seed", type=int, metavar="N", help="For the order and the views in training.")
+@options.seed
 @click.option("--resume", is_flag=True, help="Continue the search in the folder beside OUT.")
 @click.option("--force", is_flag=True, help="Replace OUT and its search.")
-@click.option("--device", metavar="NAME", help="cpu, cuda, cuda:N or mps. By default, the fastest.")
+@options.device
 @options.threads
 @options.as_json
 def fit(data: str, output: Path, no_weights: bool, as_json: bool, **settings: Any) -> None:

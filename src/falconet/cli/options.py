@@ -58,6 +58,12 @@ backbone = click.option(
 threads = click.option(
     "--threads", type=int, metavar="N", help="By default, one for each usable core."
 )
+device = click.option(
+    "--device", metavar="NAME", help="cpu, cuda, cuda:N or mps. By default, the fastest."
+)
+seed = click.option(
+    "--seed", type=int, metavar="N", help="For the order and the views in training."
+)
 target = click.option(
     "--target",
     metavar="NAME",

@@ -48,7 +48,7 @@ if TYPE_CHECKING:
 @click.option("--seed", type=int, metavar="N", help="For the order, the views and dropout.")
 @click.option("--resume", is_flag=True, help="Continue from the checkpoint beside OUT.")
 @click.option("--force", is_flag=True, help="Replace OUT and its checkpoint.")
-@click.option("--device", metavar="NAME", help="cpu, cuda, cuda:N or mps. By default, the fastest.")
+@options.device
 @click.option("--cache-mb", type=int, metavar="N", help="Memory for decoded photos: 2000 MB.")
 @options.threads
 @options.as_json

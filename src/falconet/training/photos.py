@@ -13,6 +13,7 @@ from torchvision.transforms.v2 import functional as transforms
 
 from falconet.graph import Array, Preprocessing
 from falconet.graph.ops import Pair
+from falconet.graph.spec import LUMA
 from falconet.vision.images import Pixels, read_pixels
 
 # Detail to spare, so that a crop need not be enlarged.
@@ -22,7 +23,6 @@ _MOST_STRETCH = 1.2
 _MOST_LIGHT = 0.2
 _ERASED = 0.25
 _GREY = [128]
-_LUMA = (0.299, 0.587, 0.114)
 
 
 class PhotoCache:
@@ -98,7 +98,7 @@ def normalised(
     pixels = pixels.to(device, non_blocking=device.type == "cuda").permute(0, 3, 1, 2)
     x = pixels.contiguous().float()
     if channels == 1:
-        x = (x * x.new_tensor(_LUMA)[:, None, None]).sum(1, keepdim=True)
+        x = (x * x.new_tensor(LUMA)[:, None, None]).sum(1, keepdim=True)
     elif preprocessing.bgr:
         x = x.flip(1)
     mean, std = x.new_tensor([preprocessing.mean, preprocessing.std])[:, :channels, None, None]

@@ -20,7 +20,7 @@ _GROWTH = ((0.3, 4 / 7), (0.6, 5 / 7), (1.0, 6 / 7))
 _SMALLEST_SIDE = 96
 # A smaller batch's statistics are too noisy to normalise by.
 _SMALLEST_NORMALISED_BATCH = 4
-_PHOTOS_TO_ADAPT = 1000
+PHOTOS_TO_ADAPT = 1000
 _EPOCHS_TO_MEMORISE = 8
 # A run that drops at random bears a higher rate.
 _DROPPING_RATE = 3e-3
@@ -57,7 +57,7 @@ def default_batch(photos: int, processes: int) -> int:
 
 def normalises_by_batch(start: Start, settings: Settings, photos: int, batch: int) -> bool:
     """Pretrained layers expect their own statistics, and take many photos to adapt to others."""
-    if start == "pretrained" and settings.freeze and photos < _PHOTOS_TO_ADAPT:
+    if start == "pretrained" and settings.freeze and photos < PHOTOS_TO_ADAPT:
         return False
     return photos // -(-photos // batch) >= _SMALLEST_NORMALISED_BATCH
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from falconet.graph import Graph, Node, ops
 from falconet.training.detection import views
 from falconet.training.detection.start import DetectorStart
-from falconet.training.recipe import Start
+from falconet.training.recipe import PHOTOS_TO_ADAPT, Start
 from falconet.training.settings import Settings
 
 # Input pixels to see in all, and the fewest and the most epochs to spend on that.
@@ -21,7 +21,6 @@ _PACE = {"pretrained": 0.08, "thinned": 0.25, "scratch": 0.5}
 # The most inputs with which a filter that no batch norm steadies bears the full rate. A hidden
 # one bears less, since a ReLU that is pushed shut stays so.
 _HEAD_INPUTS, _HIDDEN_INPUTS = 192, 64
-_PHOTOS_TO_ADAPT = 1000
 _VALIDATIONS, _MOST_SPACING = 8, 5
 
 
@@ -45,7 +44,7 @@ class BoxRecipe:
         # A map of one cell needs several photos to have any statistics.
         smallest_batch = photos // math.ceil(photos / batch)
         adapting = {x for x in norms if smallest_batch * math.prod(graph.shapes[x][1:]) >= 4}
-        if is_pretrained and photos < _PHOTOS_TO_ADAPT:
+        if is_pretrained and photos < PHOTOS_TO_ADAPT:
             adapting -= old
         strength = views.PUBLISHED if origin.loss == "multibox" else views.GENTLE
         paces = {
